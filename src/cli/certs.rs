@@ -16,7 +16,7 @@ use super::state_inputs::{self, StateInputs};
 use crate::fetch::CacheMode;
 use crate::job::{Clusters, Each, Inputs, Loaded, Project};
 use crate::node::pki::{self, Authority};
-use crate::node::state::{Keys, Needs, Renewal, State, now, timestamp};
+use crate::node::state::{Keys, Renewal, RequiredCredentials, State, now, timestamp};
 use crate::spec::load::Secrets;
 
 #[derive(clap::Args)]
@@ -112,8 +112,9 @@ impl Action {
         let project = state_inputs::open(inputs, report)?;
         let Project { cluster, store, .. } = &project;
         let nodes = project.nodes(&project.names(), BaseFacts::NoBase)?;
-        let mut needs = Needs::of(&cluster.spec, &nodes)?.with_token(cluster.has_token_joins);
-        if cluster.is_static() {
+        let mut needs =
+            RequiredCredentials::of(&cluster.spec, &nodes)?.with_token(cluster.has_token_joins);
+        if cluster.has_static_bootstrap() {
             needs = needs.with_admin();
         }
         let state = match self {
@@ -130,17 +131,27 @@ impl Action {
                 }
                 // A pipeline that bakes with --read-only-state has only this command to write the
                 // state.
-                project.tell_of_conflicts(&state, &[], report);
+                project.report_conflicts(&state, &[], report);
                 project.remember(&state, &[], report);
                 state
             }
             Action::Renew { node, within, .. } => {
-                if !store.read_existing()?.charts.certificate_ends()?.is_empty() && node.is_none() {
+                if !store
+                    .read_existing()?
+                    .charts
+                    .certificate_expiries()?
+                    .is_empty()
+                    && node.is_none()
+                {
                     add_charts(&mut needs, &project, inputs, report)?;
                 }
                 let by = |time: &Lifetime| Renewal::ExpiringBy(now() + time.0);
-                let one =
-                    |name| Needs::of(&cluster.spec, &[cluster.node(name, BaseFacts::NoBase)?]);
+                let one = |name| {
+                    RequiredCredentials::of(
+                        &cluster.spec,
+                        &[cluster.node(name, BaseFacts::NoBase)?],
+                    )
+                };
                 let one = node.as_deref().map(one).transpose()?;
                 let renewal = within.as_ref().map_or(Renewal::All, by);
                 (one.as_ref().unwrap_or(&needs)).satisfy(store, renewal, report)?
@@ -186,7 +197,7 @@ fn print_table(rows: &[Row], report: &dyn Reporter, out: &mut dyn Write) -> Resu
 
 /// Renders the spec's charts, whose generated passwords and certificates are in the state too.
 fn add_charts(
-    needs: &mut Needs,
+    needs: &mut RequiredCredentials,
     project: &Project,
     inputs: &Inputs,
     report: &dyn Reporter,
@@ -210,7 +221,7 @@ fn add_charts(
     Ok(())
 }
 
-fn rows(needs: &Needs, state: &State) -> Result<Vec<Row>> {
+fn rows(needs: &RequiredCredentials, state: &State) -> Result<Vec<Row>> {
     let row = |name: String, authority, expires: OffsetDateTime, orphaned| Row {
         name,
         authority,
@@ -239,7 +250,7 @@ fn rows(needs: &Needs, state: &State) -> Result<Vec<Row>> {
             orphaned,
         ));
     }
-    for (name, expires) in state.charts.certificate_ends()? {
+    for (name, expires) in state.charts.certificate_expiries()? {
         rows.push(row(name, "chart".into(), expires, false));
     }
     Ok(rows)

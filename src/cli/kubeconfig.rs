@@ -13,7 +13,7 @@ use nodebake_core::values::{Endpoint, Lifetime, Line};
 use super::state_inputs::StateInputs;
 use crate::node::is_admin;
 use crate::node::pki::{self, Authority, Pair, Signer, names};
-use crate::node::state::{Needs, Renewal, now, timestamp};
+use crate::node::state::{Renewal, RequiredCredentials, now, timestamp};
 use crate::node::steps::kubeconfig;
 use crate::spec::Pki;
 
@@ -60,7 +60,7 @@ impl Kubeconfig {
         let project = self.inputs.open(report)?;
         let cluster = &project.cluster;
         let spec = &cluster.spec;
-        if !cluster.is_static() {
+        if !cluster.has_static_bootstrap() {
             return Err(spec.fault(
                 &["kubernetes", "bootstrap"],
                 "kubeadm makes this cluster's CA; use the admin.conf that it writes",
@@ -71,7 +71,7 @@ impl Kubeconfig {
             project.store.read_existing()?;
         }
         let server = (self.server.clone()).map_or_else(|| cluster.outside_endpoint(), Ok)?;
-        let needs = Needs::of(spec, &[])?;
+        let needs = RequiredCredentials::of(spec, &[])?;
         let needs = if self.user.is_some() {
             needs
         } else {

@@ -5,7 +5,7 @@ use nodebake_core::report::Reporter;
 
 use super::state_inputs::StateInputs;
 use crate::job::Project;
-use crate::node::state::{Keys, Needs, Phase, Renewal, State};
+use crate::node::state::{Keys, Phase, Renewal, RequiredCredentials, State};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,7 +31,7 @@ impl Encryption {
     pub fn run(self, report: &dyn Reporter) -> Result<()> {
         let Self::Rotate { rotate, inputs } = self;
         let project = inputs.open(report)?;
-        let needs = Needs::of(&project.cluster.spec, &[])?;
+        let needs = RequiredCredentials::of(&project.cluster.spec, &[])?;
         rotate
             .run(&project, &needs, Some(Keys::Encryption), report)
             .map(drop)
@@ -42,7 +42,7 @@ impl Rotate {
     pub fn run(
         &self,
         project: &Project,
-        needs: &Needs,
+        needs: &RequiredCredentials,
         only: Option<Keys>,
         report: &dyn Reporter,
     ) -> Result<State> {

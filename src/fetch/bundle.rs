@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use nodebake_core::digest::Digest;
 use nodebake_core::error::{bad_input, refuse};
 use nodebake_core::publish::{self, Scratch};
-use nodebake_core::untar::Meter;
+use nodebake_core::untar::HeaderLimit;
 
 use super::Downloads;
 use super::cache::{CHUNK, Cache, WrongDigest};
@@ -44,7 +44,7 @@ pub fn read(path: &Path, cache: Option<&Cache>) -> Result<Pins> {
     let damaged = || bad_input!("{name}: this is not a complete bundle; {REMEDY}");
     let file = File::open(path).map_err(|error| bad_input!("{name}: cannot read it: {error}"))?;
     let length = file.metadata()?.len();
-    let meter = Meter::default();
+    let meter = HeaderLimit::default();
     let mut archive = tar::Archive::new(meter.on(BufReader::with_capacity(CHUNK, file)));
     let mut entries = meter.entries(archive.entries_with_seek().map_err(|_| damaged())?);
     let index = entries.next().and_then(Result::ok);

@@ -28,7 +28,7 @@ pub struct Cache<'a> {
 }
 
 /// A blob that is being written. Dropping it leaves no file behind.
-pub struct Draft {
+pub struct PendingDownload {
     file: File,
     hasher: Hasher,
     pub size: u64,
@@ -81,7 +81,7 @@ impl<'a> Cache<'a> {
     pub fn ensure(
         &self,
         digest: &Digest,
-        fill: impl FnOnce(&mut Draft) -> Result<()>,
+        fill: impl FnOnce(&mut PendingDownload) -> Result<()>,
     ) -> Result<()> {
         if self.has(digest)? {
             return Ok(());
@@ -91,7 +91,7 @@ impl<'a> Cache<'a> {
             return Ok(());
         }
         let scratch = self.scratch()?;
-        let mut draft = Draft {
+        let mut draft = PendingDownload {
             file: publish::create(&scratch.path().join("blob"), false)?,
             hasher: digest.hasher(),
             size: 0,
@@ -225,7 +225,7 @@ impl<'a> Cache<'a> {
     }
 }
 
-impl Draft {
+impl PendingDownload {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file
             .write_all(bytes)

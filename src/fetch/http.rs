@@ -13,7 +13,7 @@ use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
-use super::cache::{Draft, Encoded};
+use super::cache::{Encoded, PendingDownload};
 use super::retry::{Attempt, Transient, retry_after, retrying_with_progress};
 use super::{url, waiting};
 
@@ -190,7 +190,7 @@ impl<'a> Http<'a> {
     pub fn download(
         &self,
         url: &str,
-        draft: &mut Draft,
+        draft: &mut PendingDownload,
         limit: u64,
         send: impl Fn(Call) -> Result<Reply>,
     ) -> Result<()> {
@@ -210,7 +210,7 @@ impl<'a> Http<'a> {
 
     /// Appends the reply to `draft`. The request asked for the bytes from `draft.size` on; if the
     /// server sends the entire file instead, the draft starts again.
-    fn receive(&self, reply: Reply, draft: &mut Draft, limit: u64) -> Result<()> {
+    fn receive(&self, reply: Reply, draft: &mut PendingDownload, limit: u64) -> Result<()> {
         let resumed = format!("bytes {}-", draft.size);
         let status = reply.status();
         let is_resumed = status == StatusCode::PARTIAL_CONTENT

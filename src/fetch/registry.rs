@@ -10,7 +10,7 @@ use nodebake_core::oci::ImageName;
 use serde::Deserialize;
 use ureq::http::{StatusCode, Uri};
 
-use super::cache::{Draft, WrongDigest};
+use super::cache::{PendingDownload, WrongDigest};
 use super::credentials::{self, DOCKER_HUB, Login};
 use super::http::{Call, Http, Refused, Reply};
 use super::retry::retrying;
@@ -90,7 +90,7 @@ impl<'a> Repository<'a> {
         result.map_err(|error| self.advise(error))
     }
 
-    pub fn blob(&self, digest: &Digest, size: u64, draft: &mut Draft) -> Result<()> {
+    pub fn blob(&self, digest: &Digest, size: u64, draft: &mut PendingDownload) -> Result<()> {
         let url = self.url("blobs", &digest.to_string());
         self.http
             .download(&url, draft, size, |call| self.send(call))

@@ -8,7 +8,7 @@ use derive_more::Display;
 use nodebake_core::digest::Digest;
 use nodebake_core::document::manifest::MAX_MANIFEST_MIB;
 use nodebake_core::publish::Scratch;
-use nodebake_core::tool::Running;
+use nodebake_core::tool::Process;
 
 use super::http::{Call, Http};
 use super::retry::retrying;
@@ -98,7 +98,7 @@ impl Remote {
     /// Returns the add-on's bytes. `ca` is the spec's file of private CAs.
     pub(super) fn download(&self, http: &Http, ca: Option<&Path>) -> Result<Vec<u8>> {
         let run = |command: &mut Command| {
-            let running = Running::start(command, "this add-on needs it on the PATH")?;
+            let running = Process::start(command, "this add-on needs it on the PATH")?;
             running
                 .finish(http.report.cancellation())?
                 .map_err(|complaint| anyhow!(complaint))

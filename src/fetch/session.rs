@@ -8,7 +8,7 @@ use nodebake_core::error::refuse;
 use nodebake_core::oci::{Descriptor, ImageName};
 use nodebake_core::plan::{PackageFile, PackageSet};
 
-use super::cache::{Cache, Draft, WrongDigest};
+use super::cache::{Cache, PendingDownload, WrongDigest};
 use super::fetched::Fetched;
 use super::http::{Call, Http, Refused};
 use super::image::{Parts, PulledImage};
@@ -109,7 +109,11 @@ impl<'a> Session<'a> {
 
     /// Makes sure that the cache has a blob. Offline, this only looks, so it takes no lock and
     /// creates no folder.
-    fn ensure(&self, digest: &Digest, fill: impl FnOnce(&mut Draft) -> Result<()>) -> Result<()> {
+    fn ensure(
+        &self,
+        digest: &Digest,
+        fill: impl FnOnce(&mut PendingDownload) -> Result<()>,
+    ) -> Result<()> {
         match self.http {
             Some(_) => self.cache.ensure(digest, fill),
             None if self.cache.has(digest)? => Ok(()),
@@ -256,7 +260,7 @@ impl<'a> Session<'a> {
         Ok(Digest::listed(&text, download.file_name()))
     }
 
-    fn download(&self, url: &str, draft: &mut Draft, limit: u64) -> Result<()> {
+    fn download(&self, url: &str, draft: &mut PendingDownload, limit: u64) -> Result<()> {
         let http = self.network()?;
         http.download(url, draft, limit, |call| http.send(call))
     }

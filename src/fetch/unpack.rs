@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
-use nodebake_core::untar::Meter;
+use nodebake_core::untar::HeaderLimit;
 
 const MAX_MEMBERS: usize = 1_000;
 /// The largest allowed ratio of unpacked to packed size. Programs compress to about a third, so a
@@ -25,7 +25,7 @@ pub fn unpack(archive: &Path, dir: &Path) -> Result<()> {
         .saturating_mul(MAX_EXPANSION)
         .max(ALWAYS_ALLOWED_BYTES);
     fs::create_dir(dir)?;
-    let meter = Meter::default();
+    let meter = HeaderLimit::default();
     let mut archive =
         tar::Archive::new(meter.on(MultiGzDecoder::new(BufReader::new(file)).take(limit)));
     for (count, entry) in meter.entries(archive.entries()?).enumerate() {

@@ -100,7 +100,7 @@ impl Project {
         let spec = &self.cluster.spec;
         let remembered = self
             .cluster
-            .is_static()
+            .has_static_bootstrap()
             .then(|| self.store.remembered_network(spec))
             .flatten();
         let mut addons = None;
@@ -120,7 +120,7 @@ impl Project {
             .unwrap_or_else(|| default_plugin(spec, remembered.as_ref(), addons_hold_one));
         let has_all = |read: &Result<Addons>| {
             read.as_ref()
-                .is_ok_and(|read| read.all.iter().all(Addon::is_at_hand))
+                .is_ok_and(|read| read.all.iter().all(Addon::is_available))
         };
         self.cluster.network = Network {
             plugin,

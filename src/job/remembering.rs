@@ -19,7 +19,7 @@ impl Project {
     /// Fails if the state belongs to another cluster. Every command that uses the state's keys
     /// calls this first.
     pub fn check_state(&self) -> Result<()> {
-        if self.cluster.is_static() {
+        if self.cluster.has_static_bootstrap() {
             self.store.check_cluster()
         } else {
             Ok(())
@@ -40,7 +40,7 @@ impl Project {
         conflicts.map(acceptable).collect()
     }
 
-    pub fn tell_of_conflicts(&self, state: &State, nodes: &[Node], report: &dyn Reporter) {
+    pub fn report_conflicts(&self, state: &State, nodes: &[Node], report: &dyn Reporter) {
         let conflicts = self.conflicts(state, nodes);
         for conflict in &conflicts {
             report.warn(conflict.clone());
@@ -83,7 +83,7 @@ impl Project {
             .as_ref()
             .is_some_and(|rotation| rotation.waiting.iter().any(is_made));
         let changes_state = advances_rotation || memory(stored) != stored.cluster;
-        if !changes_state || !self.cluster.is_static() || self.store.is_read_only() {
+        if !changes_state || !self.cluster.has_static_bootstrap() || self.store.is_read_only() {
             return;
         }
         let write = || -> Result<State> {

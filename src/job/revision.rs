@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nodebake_core::error::bad_input;
 use nodebake_core::publish::{Scratch, parent};
 use nodebake_core::report::Cancellation;
-use nodebake_core::tool::Running;
+use nodebake_core::tool::Process;
 
 /// The mode that marks a submodule in `git ls-tree`.
 const SUBMODULE: &str = "160000";
@@ -35,7 +35,7 @@ struct Git<'a> {
 impl Revision {
     /// Checks `name` out of the repository that holds `file`, which it leaves as it is.
     pub fn check_out(name: &str, file: &Path, cancellation: &Cancellation) -> Result<Self> {
-        let scratch = Scratch::roomy()?;
+        let scratch = Scratch::for_disk_images()?;
         let git = Git {
             revision: name,
             index: scratch.path().join("index"),
@@ -106,7 +106,7 @@ impl Git<'_> {
     }
 
     fn finish(&self, command: &mut Command) -> Result<String> {
-        let said = Running::start(command, "--since needs it")?.finish(self.cancellation)?;
+        let said = Process::start(command, "--since needs it")?.finish(self.cancellation)?;
         said.map_err(|complaint| bad_input!(
             "--since {}: git says: {complaint}; name a commit that this clone has, and in a shallow clone fetch that commit first",
             self.revision

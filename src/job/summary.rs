@@ -39,7 +39,7 @@ pub struct Output {
 impl Output {
     pub(super) fn new(ResolvedNode { node, plan, .. }: ResolvedNode, path: PathBuf) -> Self {
         Self {
-            cluster: Some(node.shared().name.to_string()),
+            cluster: Some(node.cluster_settings().name.to_string()),
             node: node.name.to_owned(),
             path,
             holds_secrets: plan.holds_secrets(),

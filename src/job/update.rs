@@ -198,7 +198,7 @@ impl Update {
 /// kubelet may be newer than an API server.
 fn names_in_order(cluster: &ClusterOverlays) -> Result<Vec<String>> {
     let project = &cluster.project;
-    if !project.cluster.is_static() {
+    if !project.cluster.has_static_bootstrap() {
         let message = "kubeadm manages this cluster's nodes; use `kubeadm upgrade`, or replace them with new images";
         let spec = &project.cluster.spec;
         return Err(spec.fault(&["kubernetes", "bootstrap"], message));

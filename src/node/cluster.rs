@@ -82,7 +82,7 @@ impl Cluster {
     }
 
     /// Whether `kubernetes.bootstrap` is `static`. It says nothing about addresses.
-    pub fn is_static(&self) -> bool {
+    pub fn has_static_bootstrap(&self) -> bool {
         self.spec.kubernetes.bootstrap == Bootstrap::Static
     }
 

@@ -57,7 +57,7 @@ impl Images {
             pinned: &cluster.locked.images,
             archived: local,
         };
-        let tags = match kubeadm_tags(version).filter(|_| !cluster.is_static()) {
+        let tags = match kubeadm_tags(version).filter(|_| !cluster.has_static_bootstrap()) {
             Some((etcd, coredns)) => Tags {
                 pause: release.pause,
                 etcd,

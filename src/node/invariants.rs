@@ -28,7 +28,7 @@ impl Node<'_> {
     /// Whether update bundles work for this node. A Windows or kubeadm node changes only by a new
     /// image.
     pub fn takes_updates(&self) -> bool {
-        self.is_linux() && self.cluster.is_static()
+        self.is_linux() && self.cluster.has_static_bootstrap()
     }
 
     /// The node's runtime. `docker-ee` is only another name for Docker.
@@ -74,7 +74,7 @@ impl Node<'_> {
             known.push(("cluster.etcd.external", is_external.to_string()));
         }
         if self.runs_etcd() {
-            let data_dir = self.shared().etcd.data_dir.to_string();
+            let data_dir = self.cluster_settings().etcd.data_dir.to_string();
             known.push(("cluster.etcd.dataDir", data_dir));
             if spec.data_disk.is_some() {
                 known.push(("dataDisk", "set".to_owned()));

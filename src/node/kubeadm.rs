@@ -8,7 +8,7 @@ const OFFICIAL_REGISTRIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
 impl Node<'_> {
     /// The list of `kubeadm config images list`, in `kubernetes.imageRepository`.
     pub fn kubeadm_images(&self) -> Vec<String> {
-        if self.cluster.is_static() || !self.is_linux() {
+        if self.cluster.has_static_bootstrap() || !self.is_linux() {
             return Vec::new();
         }
         let components = [

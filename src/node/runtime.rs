@@ -17,7 +17,7 @@ impl Node<'_> {
             .any(|name| self.wants_package(name))
         {
             false
-        } else if self.cluster.is_static() {
+        } else if self.cluster.has_static_bootstrap() {
             let is_a_file =
                 (spec.files.iter()).any(|file| file.path.0.as_path().ends_with("bin/containerd"));
             let may_come_otherwise =

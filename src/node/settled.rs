@@ -115,7 +115,7 @@ impl Cluster {
 
 impl Node<'_> {
     /// The spec's `cluster` section.
-    pub fn shared(&self) -> &ClusterSpec {
+    pub fn cluster_settings(&self) -> &ClusterSpec {
         &self.cluster.spec.cluster
     }
 
@@ -234,12 +234,12 @@ impl Node<'_> {
     }
 
     pub fn runs_etcd(&self) -> bool {
-        self.spec.is_control_plane() && self.shared().etcd.external.is_none()
+        self.spec.is_control_plane() && self.cluster_settings().etcd.external.is_none()
     }
 
     /// etcd's version, or `None` if the spec names an image whose tag does not tell the version.
     pub fn etcd_version(&self) -> Option<Version> {
-        let stated = self.shared().etcd.version.clone();
+        let stated = self.cluster_settings().etcd.version.clone();
         stated.or_else(|| ImageName(self.images.etcd.clone()).tag()?.parse().ok())
     }
 
@@ -252,13 +252,16 @@ impl Node<'_> {
     pub fn has_local_balancer(&self) -> bool {
         self.is_linux()
             && !self.spec.is_control_plane()
-            && self.shared().shared_endpoint().is_none()
+            && self.cluster_settings().shared_endpoint().is_none()
     }
 
     /// Where this node's components reach the API.
     pub fn api_endpoint(&self) -> Result<Endpoint> {
         if self.spec.is_control_plane() || self.has_local_balancer() {
-            Ok(Endpoint::new(Ipv4Addr::LOCALHOST, self.shared().api_port))
+            Ok(Endpoint::new(
+                Ipv4Addr::LOCALHOST,
+                self.cluster_settings().api_port,
+            ))
         } else {
             self.cluster.outside_endpoint()
         }

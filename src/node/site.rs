@@ -46,8 +46,8 @@ impl Node<'_> {
     }
 
     /// Whether the node may announce the virtual IP. At run time, only one such node holds it.
-    pub fn holds_vip(&self) -> bool {
-        self.spec.is_control_plane() && self.shared().vip.is_some()
+    pub fn serves_vip(&self) -> bool {
+        self.spec.is_control_plane() && self.cluster_settings().vip.is_some()
     }
 
     pub fn boots_with_cgroup_v1(&self) -> bool {
@@ -62,7 +62,7 @@ impl Node<'_> {
     /// The items of `NO_PROXY`. Only control-plane nodes list the workers' addresses, so adding a
     /// worker does not change the other workers.
     fn no_proxy_items(&self) -> Vec<String> {
-        let shared = self.shared();
+        let shared = self.cluster_settings();
         let nodes = &self.cluster.spec.nodes;
         let is_control_plane = self.spec.is_control_plane();
         let mut names = BTreeSet::from([
@@ -91,7 +91,7 @@ impl Node<'_> {
             }
         }
         nets.extend(addresses.into_iter().map(<IpNet as From<IpAddr>>::from));
-        let has_unknown_addresses = !self.cluster.is_static()
+        let has_unknown_addresses = !self.cluster.has_static_bootstrap()
             || (is_control_plane && nodes.values().any(|node| node.is_generic()));
         if has_unknown_addresses {
             nets.extend(

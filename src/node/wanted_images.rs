@@ -11,7 +11,9 @@ impl Node<'_> {
     /// The images that the node needs besides its static pods': the sandbox's, kubeadm's, and
     /// CoreDNS's, which may run on any node.
     pub fn basic_images(&self) -> impl Iterator<Item = String> {
-        let runs_dns = self.is_linux() && self.cluster.is_static() && self.shared().dns.coredns;
+        let runs_dns = self.is_linux()
+            && self.cluster.has_static_bootstrap()
+            && self.cluster_settings().dns.coredns;
         let mut names = self.kubeadm_images();
         names.push(self.images.pause.clone());
         names.extend(runs_dns.then(|| self.images.coredns.clone()));
@@ -29,7 +31,7 @@ impl Node<'_> {
     }
 
     pub fn applies_addons(&self) -> bool {
-        self.spec.is_control_plane() && self.cluster.is_static()
+        self.spec.is_control_plane() && self.cluster.has_static_bootstrap()
     }
 
     /// Whether the node's Plan depends on what the add-ons hold.

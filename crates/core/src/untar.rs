@@ -8,17 +8,17 @@ const MAX_HEADERS_MIB: u64 = 1;
 /// The position at which the current member ends. The reader and the archive's entries share it, so
 /// that the reader can bound the headers that follow.
 #[derive(Default)]
-pub struct Meter {
+pub struct HeaderLimit {
     end: Cell<u64>,
 }
 
 pub struct Metered<'a, R> {
     inner: R,
     position: u64,
-    meter: &'a Meter,
+    meter: &'a HeaderLimit,
 }
 
-impl Meter {
+impl HeaderLimit {
     /// Wraps a reader, which must be at the start of the archive.
     pub fn on<R>(&self, inner: R) -> Metered<'_, R> {
         Metered {

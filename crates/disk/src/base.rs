@@ -71,7 +71,11 @@ impl Base {
             measured: OnceLock::new(),
         };
         if let Some(compression) = Compression::of(&head) {
-            base.image = base.scratch.insert(Scratch::roomy()?).path().join("base");
+            base.image = base
+                .scratch
+                .insert(Scratch::for_disk_images()?)
+                .path()
+                .join("base");
             compression.unpack(&file, path, &base.image, report)?;
             (file, head) = open(&base.image)?;
         }

@@ -50,5 +50,5 @@ pub use partitions::needs_uefi;
 pub use prepared::Prepared;
 pub use signatures::{SIGNATURE_BYTES, could_be_base};
 pub use size::Size;
-pub use working::{CLUSTER, Held, View};
-pub use write::{Owner, Purpose, WrittenDisk};
+pub use working::{CLUSTER_BYTES, ClusterEncoding, View};
+pub use write::{OpenRequest, Owner, WrittenDisk};

@@ -16,7 +16,7 @@ use super::base::Base;
 use super::engine::Part;
 use super::engines::Engines;
 use super::working::{View, WorkingDisk};
-use super::write::{Purpose, WorkingCopy};
+use super::write::{OpenRequest, WorkingCopy};
 
 /// The name of the read-only file in the working directory that lies below all layers.
 pub const WORK_FILE: &str = "base";
@@ -27,9 +27,13 @@ pub struct OpenBase<'a> {
 }
 
 /// Starts an engine, and reads the base's facts.
-pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Result<OpenBase<'a>> {
+pub fn open<'a>(
+    base: &Base,
+    request: &OpenRequest,
+    report: &'a dyn Reporter,
+) -> Result<OpenBase<'a>> {
     let name = base.path.display().to_string();
-    let size = purpose.size;
+    let size = request.size;
     if size < base.size {
         refuse!(
             "--size is {}, but {name} already has {}, and a disk cannot shrink; give a larger size",
@@ -38,12 +42,12 @@ pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Res
         );
     }
     let disk = WorkingDisk::new(base.open_as_work_file(
-        &purpose.work_dir.join(WORK_FILE),
+        &request.work_dir.join(WORK_FILE),
         size,
         report,
     )?);
-    let mut engines = Engines::new(purpose.engine, disk, name, purpose.work_dir, report);
-    if purpose.engine != EngineName::Guestfs {
+    let mut engines = Engines::new(request.engine, disk, name, request.work_dir, report);
+    if request.engine != EngineName::Guestfs {
         report.stage("Reading the base");
     }
     engines.choose();
@@ -56,8 +60,8 @@ pub fn open<'a>(base: &Base, purpose: &Purpose, report: &'a dyn Reporter) -> Res
             "use a base that has one of them",
         ));
     }
-    let packages = (purpose.lists_packages && is_linux).then(|| facts.installed.clone());
-    let copy = WorkingCopy::new(engines, facts.os, packages, size > base.size, purpose)?;
+    let packages = (request.lists_packages && is_linux).then(|| facts.installed.clone());
+    let copy = WorkingCopy::new(engines, facts.os, packages, size > base.size, request)?;
     Ok(OpenBase { facts, copy })
 }
 
@@ -77,7 +81,7 @@ pub fn read<T>(
     report: &dyn Reporter,
     work: impl FnOnce(&mut dyn Engine) -> Result<T>,
 ) -> Result<T> {
-    let scratch = Scratch::roomy()?;
+    let scratch = Scratch::for_disk_images()?;
     let mut work = Some(work);
     let start = |choice| engines(choice, base, scratch.path(), report);
     let mut engines = start(if choice == EngineName::Auto {

@@ -16,9 +16,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nodebake_core::sparse;
 
 use super::device::BlockDevice;
-use super::working::{CLUSTER, pieces};
+use super::working::{CLUSTER_BYTES, pieces};
 
-pub const ENTRIES_PER_TABLE: u64 = CLUSTER / 8;
+pub const ENTRIES_PER_TABLE: u64 = CLUSTER_BYTES / 8;
 pub const READS_AS_ZEROS: u64 = 1;
 pub const COMPRESSED: u64 = 1 << 62;
 /// In the L2 entry of a compressed cluster, the bits from here up count its additional sectors. The
@@ -78,14 +78,14 @@ impl Qcow2 {
     fn find(&self, offset: u64) -> Option<&Stored> {
         let index = self
             .clusters
-            .binary_search_by_key(&(offset - offset % CLUSTER), |stored| stored.start);
+            .binary_search_by_key(&(offset - offset % CLUSTER_BYTES), |stored| stored.start);
         self.clusters.get(index.ok()?)
     }
 
     fn unpack(&self, stored: &Stored) -> io::Result<Vec<u8>> {
         let mut packed = vec![0; (stored.range.end - stored.range.start) as usize];
         self.file.read_exact_at(&mut packed, stored.range.start)?;
-        let mut cluster = vec![0; CLUSTER as usize];
+        let mut cluster = vec![0; CLUSTER_BYTES as usize];
         let read = flate2::bufread::DeflateDecoder::new(&*packed).read_exact(&mut cluster);
         read.map(|()| cluster)
             .map_err(|_| io::Error::other("the disk image is truncated or damaged"))
@@ -115,7 +115,7 @@ impl Header {
             features,
         ] = read_numbers(file, 0, 10)?.try_into().ok()?;
         let is_plain =
-            backing == 0 && bits == u64::from(CLUSTER.ilog2()) && crypt_and_tables >> 32 == 0;
+            backing == 0 && bits == u64::from(CLUSTER_BYTES.ilog2()) && crypt_and_tables >> 32 == 0;
         if !is_plain || (version as u32 > 2 && features != 0) {
             return None;
         }
@@ -142,7 +142,7 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
         let next = data.get(data.partition_point(|extent| extent.end <= range.start));
         range.end <= length && next.is_none_or(|extent| extent.start >= range.end)
     };
-    let table_count = header.disk_size.div_ceil(CLUSTER * ENTRIES_PER_TABLE);
+    let table_count = header.disk_size.div_ceil(CLUSTER_BYTES * ENTRIES_PER_TABLE);
     let tables = read_numbers(file, header.l1_offset, table_count.min(header.l1_entries))?;
     let mut clusters = Vec::new();
     for (first, table) in (0..).step_by(ENTRIES_PER_TABLE as usize).zip(tables) {
@@ -150,8 +150,8 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
             continue;
         }
         let entries = read_numbers(file, table & OFFSET, ENTRIES_PER_TABLE)?;
-        for (index, entry) in (first..header.disk_size.div_ceil(CLUSTER)).zip(entries) {
-            let start = index * CLUSTER;
+        for (index, entry) in (first..header.disk_size.div_ceil(CLUSTER_BYTES)).zip(entries) {
+            let start = index * CLUSTER_BYTES;
             let is_compressed = entry & COMPRESSED != 0;
             let range = if is_compressed {
                 let at = entry & ((1 << SECTORS_SHIFT) - 1);
@@ -159,7 +159,7 @@ fn stored_clusters(file: &File, length: u64, header: &Header) -> Option<Vec<Stor
             } else if entry & OFFSET == 0 || entry & READS_AS_ZEROS != 0 {
                 continue;
             } else {
-                entry & OFFSET..(entry & OFFSET) + CLUSTER
+                entry & OFFSET..(entry & OFFSET) + CLUSTER_BYTES
             };
             if range.is_empty() || range.end > length || clusters.len() == MAX_CLUSTERS {
                 return None;
@@ -193,7 +193,7 @@ impl BlockDevice for Qcow2 {
     fn read_at(&self, mut rest: &mut [u8], offset: u64) -> io::Result<()> {
         for piece in pieces(offset..offset + rest.len() as u64) {
             let (part, after) = rest.split_at_mut((piece.end - piece.start) as usize);
-            let within = piece.start % CLUSTER;
+            let within = piece.start % CLUSTER_BYTES;
             match self.find(piece.start) {
                 None => part.fill(0),
                 Some(stored) if stored.is_compressed => {
@@ -217,7 +217,7 @@ impl BlockDevice for Qcow2 {
     fn data_ranges(&self, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         let first = self
             .clusters
-            .partition_point(|stored| stored.start + CLUSTER <= range.start);
+            .partition_point(|stored| stored.start + CLUSTER_BYTES <= range.start);
         let within = self
             .clusters
             .split_at(first)
@@ -225,13 +225,15 @@ impl BlockDevice for Qcow2 {
             .iter()
             .take_while(|stored| stored.start < range.end);
         Ok(within
-            .map(|stored| stored.start.max(range.start)..(stored.start + CLUSTER).min(range.end))
+            .map(|stored| {
+                stored.start.max(range.start)..(stored.start + CLUSTER_BYTES).min(range.end)
+            })
             .collect())
     }
 
     fn compressed_cluster(&self, offset: u64) -> Option<(&File, Range<u64>)> {
         let stored = self.find(offset).filter(|stored| {
-            stored.is_compressed && stored.range.end - stored.range.start < CLUSTER
+            stored.is_compressed && stored.range.end - stored.range.start < CLUSTER_BYTES
         })?;
         Some((&self.file, stored.range.clone()))
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nodebake_core::report::Cancellation;
-use nodebake_core::tool::{Running, ToolOutput};
+use nodebake_core::tool::{Process, ToolOutput};
 use serde::Deserialize;
 
 pub const REMEDY: &str = "install qemu-utils (Debian, Ubuntu) or qemu-img (Fedora, RHEL)";
@@ -47,12 +47,12 @@ pub fn run(arguments: &[&str], files: &[&Path], cancellation: &Cancellation) -> 
         // An absolute path cannot be taken for an option or for a protocol.
         command.arg(absolute(file)?);
     }
-    Running::start(&mut command, REMEDY)?.finish(cancellation)
+    Process::start(&mut command, REMEDY)?.finish(cancellation)
 }
 
 /// The first line that one of qemu's programs prints, such as `qemu-img version 7.2.0`.
 pub fn version(program: &str) -> Result<String> {
-    let running = Running::start(Command::new(program).arg("--version"), REMEDY)?;
+    let running = Process::start(Command::new(program).arg("--version"), REMEDY)?;
     let said = running.finish(&Cancellation::default())?;
     let text = said
         .ok()

@@ -11,13 +11,13 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Result, bail};
 use nodebake_core::publish::Scratch;
 use nodebake_core::report::Cancellation;
-use nodebake_core::tool::{POLL, Running};
+use nodebake_core::tool::{POLL, Process};
 
 use super::device::BlockDevice;
 use super::nbd::{CLIENT_WANTS_NO_PADDING, GREETING, OPTION_EXPORT_NAME, REQUEST};
 use super::qemu_img::REMEDY;
 use super::signatures::InputFormat;
-use super::working::{CLUSTER, pieces};
+use super::working::{CLUSTER_BYTES, pieces};
 
 /// How many clusters are cached. Filesystems read a block at a time, and qemu would decompress a
 /// whole cluster for each read.
@@ -29,7 +29,7 @@ pub struct ServedImage {
     size: u64,
     /// The cached clusters, by their offsets. The lock also keeps two requests apart.
     clusters: Mutex<HashMap<u64, Vec<u8>>>,
-    _server: Running,
+    _server: Process,
 }
 
 impl ServedImage {
@@ -43,7 +43,7 @@ impl ServedImage {
         let path = scratch.path().join("base");
         let mut command = Command::new("qemu-nbd");
         command.args(["--read-only", "--format", format.name(), "--socket"]);
-        let mut server = Running::start(command.arg(&path).arg(absolute(image)?), REMEDY)?;
+        let mut server = Process::start(command.arg(&path).arg(absolute(image)?), REMEDY)?;
         while !server.has_ended()? {
             cancellation.check()?;
             if let Ok(socket) = UnixStream::connect(&path).and_then(greet) {
@@ -61,7 +61,7 @@ impl ServedImage {
     }
 
     fn fetch(&self, start: u64) -> io::Result<Vec<u8>> {
-        let length = self.size.saturating_sub(start).min(CLUSTER) as u32;
+        let length = self.size.saturating_sub(start).min(CLUSTER_BYTES) as u32;
         let mut socket = &self.socket;
         let mut reply = [0; 16];
         // The flags, the command to read and the cookie are all zero.
@@ -72,7 +72,7 @@ impl ServedImage {
         if !matches!(reply, [_, _, _, _, 0, 0, 0, 0, ..]) {
             return Err(io::Error::other("the disk image is truncated or damaged"));
         }
-        let mut cluster = vec![0; CLUSTER as usize];
+        let mut cluster = vec![0; CLUSTER_BYTES as usize];
         socket.read_exact(cluster.split_at_mut(length as usize).0)?;
         Ok(cluster)
     }
@@ -98,8 +98,8 @@ impl BlockDevice for ServedImage {
             if clusters.len() > CLUSTERS_KEPT {
                 clusters.clear();
             }
-            let start = piece.start - piece.start % CLUSTER;
-            let within = piece.start % CLUSTER;
+            let start = piece.start - piece.start % CLUSTER_BYTES;
+            let within = piece.start % CLUSTER_BYTES;
             let cluster = match clusters.entry(start) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => slot.insert(self.fetch(start)?),

@@ -26,7 +26,7 @@ use super::{direct, sharing};
 const SLOW: Duration = Duration::from_secs(10);
 
 /// The options for opening a base, which depend on what the bake will do with it.
-pub struct Purpose<'a> {
+pub struct OpenRequest<'a> {
     pub engine: EngineName,
     /// The size to which the disk grows.
     pub size: u64,
@@ -56,7 +56,7 @@ pub struct WorkingCopy<'a> {
 pub struct Owner<'a> {
     pub node: &'a str,
     /// The node's cluster. It is given when shared layers must hold nothing of any one cluster.
-    pub site: Option<&'a String>,
+    pub cluster: Option<&'a String>,
 }
 
 /// One node's disk. It stays as it is while the next is written.
@@ -117,7 +117,7 @@ impl Fleet<'_> {
                 .share(self.for_all.as_ref(), &alike, cache, stage)?;
         }
         let Disk { plan, owner } = self.disks[node];
-        let name = match owner.site {
+        let name = match owner.cluster {
             Some(cluster) => format!("{cluster}/{}", owner.node),
             None => owner.node.to_owned(),
         };
@@ -148,15 +148,15 @@ impl<'a> WorkingCopy<'a> {
         os: Os,
         packages: Option<Arc<Installed>>,
         must_grow: bool,
-        purpose: &Purpose,
+        request: &OpenRequest,
     ) -> Result<Self> {
         let mut copy = Self {
             engines,
-            choice: purpose.engine,
+            choice: request.engine,
             os,
             packages,
             must_grow,
-            needs_layers: purpose.needs_layers,
+            needs_layers: request.needs_layers,
             start: None,
         };
         // A running appliance must see the partitions change. Otherwise the cache may spare this work.
@@ -280,7 +280,7 @@ impl<'a> WorkingCopy<'a> {
         stage: &str,
     ) -> Result<Option<Written>> {
         let plans: Vec<_> = disks.iter().map(|disk| disk.plan).collect();
-        let clusters: BTreeSet<_> = disks.iter().map(|disk| disk.owner.site).collect();
+        let clusters: BTreeSet<_> = disks.iter().map(|disk| disk.owner.cluster).collect();
         let mut plan = sharing::common(&plans).context("there are no nodes")?;
         // A configuration file is known not to be specific to a cluster only if two clusters have
         // the same file.

@@ -16,7 +16,7 @@ pub fn gate_lines(old: &Node, new: &Node) -> Vec<String> {
         let is = FeatureGate::find(name, new.version.minor)?;
         let was_on = FeatureGate::find(name, old.version.minor).is_some_and(|gate| gate.is_on);
         let is_set = new
-            .shared()
+            .cluster_settings()
             .feature_gates
             .keys()
             .any(|stated| &**stated == name);

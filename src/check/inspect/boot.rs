@@ -11,7 +11,7 @@ use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{Kind, ReadFs};
 use nodebake_core::secrets::mask_text;
-use nodebake_core::tool::Running;
+use nodebake_core::tool::Process;
 use serde::Serialize;
 use serde_json::Value;
 use time::OffsetDateTime;
@@ -108,7 +108,7 @@ impl<'a> Journal<'a> {
         if files.is_empty() {
             return Ok(None);
         }
-        let scratch = Scratch::roomy()?;
+        let scratch = Scratch::for_disk_images()?;
         for (index, path) in files.iter().enumerate() {
             report.cancellation().check()?;
             fs.copy_out(
@@ -125,7 +125,7 @@ impl<'a> Journal<'a> {
             .args(["--quiet", "--no-pager", "--utc", "--directory"])
             .arg(self.scratch.path())
             .args(arguments);
-        let said = Running::start(
+        let said = Process::start(
             &mut command,
             "install systemd to read a booted disk's journal (systemd does not have to be running)",
         )?;

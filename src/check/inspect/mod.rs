@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nodebake_core::digest::Digest;
 use nodebake_core::facts::Facts;
-use nodebake_core::plan::{FileKind, Subject};
+use nodebake_core::plan::{FileKind, RecordedNode};
 use nodebake_core::platform::Arch;
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::ReadFs;
@@ -25,7 +25,7 @@ use boot::Boot;
 #[serde(rename_all = "camelCase")]
 pub struct Inspection {
     /// This is `None` if the image has no record that names its node.
-    node: Option<Subject>,
+    node: Option<RecordedNode>,
     system: String,
     arch: Option<Arch>,
     versions: BTreeMap<String, String>,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nodebake_core::error::refuse;
 use nodebake_core::facts::Facts;
-use nodebake_core::plan::Subject;
+use nodebake_core::plan::RecordedNode;
 use nodebake_core::platform::EngineName;
 use nodebake_core::platform::{Arch, InitSystem, Os};
 use nodebake_core::report::Reporter;
@@ -18,7 +18,7 @@ const MOST_MACHINES: usize = 8;
 pub struct Candidate {
     pub image: Base,
     pub facts: Facts,
-    pub subject: Subject,
+    pub subject: RecordedNode,
     pub version: Version,
     /// The node's name in messages and file names. It is numbered if a generic image is given twice.
     pub label: String,
@@ -72,7 +72,7 @@ impl Candidate {
                 record.versions.get("kubernetes")?.parse().ok()?,
             ))
         });
-        let Some((subject, version)): Option<(Subject, _)> = recorded else {
+        let Some((subject, version)): Option<(RecordedNode, _)> = recorded else {
             refuse!(
                 "{name} has no record of which node it is, so this version of nodebake did not bake it; bake it again"
             );

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use nodebake_core::plan::{PodNetwork, Subject};
+use nodebake_core::plan::{PodNetwork, RecordedNode};
 use nodebake_core::values::Endpoint;
 
 use super::stand_ins::StandIn;
@@ -58,7 +58,7 @@ pub fn run(watch: &mut Watch, server: IpAddr, scripts: usize) -> Result<()> {
     Ok(())
 }
 
-fn join_network(watch: &mut Watch, first: &Subject, server: IpAddr) -> Result<()> {
+fn join_network(watch: &mut Watch, first: &RecordedNode, server: IpAddr) -> Result<()> {
     let stage = &stages::NETWORK;
     let mut addresses = Vec::new();
     for node in 0..watch.candidates.len() {
@@ -92,7 +92,7 @@ fn join_network(watch: &mut Watch, first: &Subject, server: IpAddr) -> Result<()
 }
 
 /// Returns the name under which each kubelet registers.
-fn start_kubelets(watch: &mut Watch, first: &Subject, server: IpAddr) -> Result<Vec<String>> {
+fn start_kubelets(watch: &mut Watch, first: &RecordedNode, server: IpAddr) -> Result<Vec<String>> {
     // A bootstrap token has 6 characters, a dot and 16 more. The shift leaves 24 bits, which is 6 hex digits.
     let token = format!("{:06x}.{:016x}", getrandom::u32()? >> 8, getrandom::u64()?);
     let mut names = Vec::new();
@@ -122,7 +122,7 @@ fn start_pod(watch: &mut Watch, node: usize, node_name: &str) -> Result<Pod> {
 }
 
 /// Tests the pod network, Services and DNS. A stage that would only test a stand-in is left out, with the reason.
-fn use_network(watch: &mut Watch, first: &Subject, pods: &[Pod]) -> Result<()> {
+fn use_network(watch: &mut Watch, first: &RecordedNode, pods: &[Pod]) -> Result<()> {
     let why_apart = match first.pod_network {
         _ if pods.len() == 1 => None,
         None => Some("the images include no pod network"),

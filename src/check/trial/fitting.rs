@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath, Plan, Subject};
+use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath, Plan, RecordedNode};
 use nodebake_core::platform::Os;
 use serde_json::json;
 
@@ -169,18 +169,22 @@ pub fn plan(
 }
 
 /// The shell variables that `guest.sh` reads.
-fn agent_settings(subject: &Subject, hardware: &Hardware, segment: &Segment) -> Result<String> {
+fn agent_settings(
+    subject: &RecordedNode,
+    hardware: &Hardware,
+    segment: &Segment,
+) -> Result<String> {
     let kubeconfig = if subject.is_kubeadm {
         "/etc/kubernetes/admin.conf".into()
     } else {
         format!("{}/admin-kubeconfig.yaml", subject.config_dir)
     };
     let address = hardware.address.map(|address| address.to_string());
-    let is_static = !subject.cards.is_empty() && !subject.addresses.is_empty();
+    let has_static_bootstrap = !subject.cards.is_empty() && !subject.addresses.is_empty();
     let mut settings = String::new();
     for (name, value) in [
         ("address", address.unwrap_or_default()),
-        ("is_static", is_static.to_string()),
+        ("is_static", has_static_bootstrap.to_string()),
         ("prefix", segment.prefix.to_string()),
         ("gateway", segment.gateway.to_string()),
         ("gateway_mac", segment.gateway_mac()),
@@ -236,7 +240,7 @@ fn cloud_init_seed(candidate: &Candidate) -> AddedFile {
 }
 
 /// A CNI configuration, which stands in for a pod network.
-fn pod_bridge(subject: &Subject) -> AddedFile {
+fn pod_bridge(subject: &RecordedNode) -> AddedFile {
     let ipam = json!({"type": "host-local", "subnet": STAND_IN_POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]});
     let bridge = json!({"type": "bridge", "bridge": "cni-try", "isGateway": true, "ipMasq": true, "ipam": ipam});
     let network = json!({"cniVersion": "0.4.0", "name": "nodebake-try", "plugins": [bridge]});

@@ -42,7 +42,7 @@ impl<'a> Launcher<'a> {
         report: &dyn Reporter,
     ) -> Result<Self> {
         let segment = Segment::of(candidates)?;
-        let scratch = Scratch::roomy()?;
+        let scratch = Scratch::for_disk_images()?;
         let prepare = |(index, candidate): (usize, &Candidate)| {
             let hardware = Hardware::of(candidate, index, &segment);
             let plan = fitting::plan(

@@ -10,7 +10,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use nodebake_core::text::printable;
-use nodebake_core::tool::{Running, ToolOutput};
+use nodebake_core::tool::{Process, ToolOutput};
 
 use super::qemu::{Qemu, REMEDY};
 
@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_millis(100);
 const LONGEST_LINE: u64 = 2 << 20;
 
 pub struct Machine {
-    pub process: Running,
+    pub process: Process,
     control: Port,
     /// The port of qemu's guest agent, if the image has one.
     agent: Port,
@@ -60,7 +60,7 @@ impl Machine {
         let agent = connect("org.qemu.guest_agent.0")?;
         let output = File::options().append(true).open(&complaints.path)?;
         Ok(Self {
-            process: Running::start_lasting(&mut qemu.command, REMEDY, output, may_outlive)?,
+            process: Process::start_lasting(&mut qemu.command, REMEDY, output, may_outlive)?,
             control,
             agent,
             last_call: Call::default(),

@@ -1,4 +1,4 @@
-use super::{keep_current, table};
+use super::{assert_section_is_current, table};
 
 #[test]
 fn the_checks_are_listed() {
@@ -9,7 +9,7 @@ fn the_checks_are_listed() {
             check.summary.into(),
         ]
     });
-    keep_current(
+    assert_section_is_current(
         "verify.md",
         "checks",
         &table(["Check", "Severity", "Passes when"], rows),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::{Arg, Command, CommandFactory};
 
-use super::{keep_current, table};
+use super::{assert_section_is_current, table};
 use crate::cli::Cli;
 
 /// Options under these headings are the same for each command that takes them.
@@ -27,7 +27,7 @@ fn commands_md_matches_the_cli() {
             table(["Option", "Meaning"], rows)
         );
     }
-    keep_current("commands.md", "commands", &text);
+    assert_section_is_current("commands.md", "commands", &text);
 }
 
 /// Writes a section for each command below `parent`. Options under the [`SHARED`] headings are

@@ -12,7 +12,7 @@ use std::path::Path;
 /// Asserts that a page has `text` between `<!-- NAME -->` and `<!-- /NAME -->`. With
 /// `NODEBAKE_WRITE_DOCS` set, it writes `text` there instead.
 #[track_caller]
-pub fn keep_current(page: &str, name: &str, text: &str) {
+pub fn assert_section_is_current(page: &str, name: &str, text: &str) {
     // Several tests rewrite parts of one page.
     static WRITING: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _guard = WRITING

@@ -1,11 +1,11 @@
-use super::{keep_current, table};
+use super::{assert_section_is_current, table};
 use crate::node::provider::PLATFORMS;
 
 #[test]
 fn the_stages_of_a_trial_are_listed() {
     let rows = crate::check::trial::STAGES
         .map(|stage| [format!("`{}`", stage.name), stage.summary.into()]);
-    keep_current("try.md", "stages", &table(["Stage", "Reached when"], rows));
+    assert_section_is_current("try.md", "stages", &table(["Stage", "Reached when"], rows));
 }
 
 #[test]
@@ -36,5 +36,5 @@ fn the_providers_are_listed() {
         "Time",
         "Credential provider",
     ];
-    keep_current("platforms.md", "providers", &table(heading, rows));
+    assert_section_is_current("platforms.md", "providers", &table(heading, rows));
 }

@@ -1,4 +1,4 @@
-use super::{keep_current, table};
+use super::{assert_section_is_current, table};
 use crate::node::reach::table::{Reach, TABLE, Update};
 
 fn cell(reach: Reach) -> String {
@@ -38,5 +38,5 @@ fn what_each_setting_reaches_is_listed() {
         "Linux overlay",
         "Update",
     ];
-    keep_current("spec.md", "reach", &table(heading, rows));
+    assert_section_is_current("spec.md", "reach", &table(heading, rows));
 }

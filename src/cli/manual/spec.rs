@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::{keep_current, table};
+use super::{assert_section_is_current, table};
 
 #[test]
 fn the_keys_are_listed() {
@@ -26,7 +26,7 @@ fn the_keys_are_listed() {
             table(["Key", "Type", "Default", "Meaning"], rows)
         );
     }
-    keep_current("spec.md", "keys", &text);
+    assert_section_is_current("spec.md", "keys", &text);
 }
 
 /// Returns the schema of `property`, following `$ref` and unwrapping an optional value.

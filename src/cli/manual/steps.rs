@@ -1,4 +1,4 @@
-use super::{keep_current, table};
+use super::{assert_section_is_current, table};
 use crate::node::needs::NEEDS;
 use crate::node::steps;
 use crate::release::{Component, RELEASES, Span, rules};
@@ -13,7 +13,7 @@ fn the_steps_are_listed() {
             step.tags.join(", "),
         ]
     });
-    keep_current(
+    assert_section_is_current(
         "steps.md",
         "steps",
         &table(["Step", "What it does", "Gate", "Tags"], rows),
@@ -25,7 +25,7 @@ fn the_rules_are_listed() {
     let rows = rules::ALL
         .iter()
         .map(|rule| [format!("`{}`", rule.span), rule.effect.into()]);
-    keep_current("steps.md", "rules", &table(["Kubernetes", "Rule"], rows));
+    assert_section_is_current("steps.md", "rules", &table(["Kubernetes", "Rule"], rows));
 }
 
 #[test]
@@ -35,7 +35,8 @@ fn the_needs_are_listed() {
         let [debian, redhat] = need.packages.map(String::from);
         [
             need.thing.to_string(),
-            need.nodes.0.to_owned() + &span.map(|span| format!(", `{span}`")).unwrap_or_default(),
+            need.nodes.description.to_owned()
+                + &span.map(|span| format!(", `{span}`")).unwrap_or_default(),
             need.effect.to_owned() + if need.is_vital { " (refused)" } else { "" },
             debian,
             redhat,
@@ -48,7 +49,7 @@ fn the_needs_are_listed() {
         "Debian family",
         "Red Hat family",
     ];
-    keep_current("steps.md", "needs", &table(heading, rows));
+    assert_section_is_current("steps.md", "needs", &table(heading, rows));
 }
 
 #[test]
@@ -67,7 +68,7 @@ fn the_releases_are_listed() {
         ]
         .map(String::from)
     });
-    keep_current(
+    assert_section_is_current(
         "steps.md",
         "releases",
         &table(
@@ -98,7 +99,7 @@ fn the_checked_minors_are_listed() {
         [level.to_owned(), minors.join(", ")]
     });
     let text = table(["Level", "Kubernetes"], rows);
-    keep_current("support.md", "minors", &text);
+    assert_section_is_current("support.md", "minors", &text);
 }
 
 #[test]

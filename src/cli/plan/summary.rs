@@ -30,14 +30,18 @@ pub struct NodeSummary<'a> {
 impl<'a> NodeSummary<'a> {
     pub fn of(planned: &'a PlannedNode) -> Self {
         let node = &planned.node;
-        let is_static = node.cluster.is_static();
+        let has_static_bootstrap = node.cluster.has_static_bootstrap();
         Self {
             name: node.name,
             kubernetes_version: node.version,
             os: node.spec.os,
             arch: node.arch,
             bootstrap: node.cluster.spec.kubernetes.bootstrap,
-            roles: if is_static { &node.spec.roles } else { &[] },
+            roles: if has_static_bootstrap {
+                &node.spec.roles
+            } else {
+                &[]
+            },
             addresses: &node.addresses,
             provider: node.spec.provider,
         }

@@ -15,7 +15,7 @@ pub fn versions_in_use(cluster: &Cluster) -> LockedVersions {
     let locked = &cluster.locked.versions;
     let mut dependencies = Dependency::PROGRAMS.to_vec();
     // The images of a kubeadm cluster are those that its kubeadm asks for.
-    if cluster.is_static() {
+    if cluster.has_static_bootstrap() {
         dependencies.extend(Dependency::IMAGES);
     }
     let mut in_use = LockedVersions::default();

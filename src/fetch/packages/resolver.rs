@@ -11,7 +11,7 @@ use nodebake_core::digest::Digest;
 use nodebake_core::error::{bad_input, nearest_names};
 use nodebake_core::plan::PackageRequest;
 use nodebake_core::publish::Scratch;
-use nodebake_core::tool::{Running, ToolOutput};
+use nodebake_core::tool::{Process, ToolOutput};
 use nodebake_core::values::{only, web_url};
 
 use super::repositories::Repositories;
@@ -64,7 +64,7 @@ impl<'a> PackageResolver<'a> {
         from: &'a Repositories,
         request: &'a PackageRequest,
     ) -> Result<Self> {
-        let scratch = Scratch::roomy()?;
+        let scratch = Scratch::for_disk_images()?;
         ensure!(
             scratch
                 .path()
@@ -262,7 +262,7 @@ impl<'a> PackageResolver<'a> {
         let bypass = url::proxy_variable("no_proxy").unwrap_or_default();
         command.env("no_proxy", format!("localhost,127.0.0.1,{bypass}"));
         let running =
-            Running::start_with_one_output(command.current_dir(self.scratch.path()), "install it")?;
+            Process::start_with_one_output(command.current_dir(self.scratch.path()), "install it")?;
         running.finish(self.fetcher.report.cancellation())
     }
 

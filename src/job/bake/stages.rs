@@ -9,7 +9,7 @@ use nodebake_core::platform::Os;
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::Reporter;
 use nodebake_disk::export::{Exported, Exporter, Machine};
-use nodebake_disk::{self as disk, Base, OpenBase, Owner, Prepared, Purpose, WrittenDisk};
+use nodebake_disk::{self as disk, Base, OpenBase, OpenRequest, Owner, Prepared, WrittenDisk};
 
 use super::Bake;
 use crate::job::batch::{Batch, DraftedBatch, Job, NodeGroup};
@@ -101,7 +101,7 @@ impl<'a> BaseBake<'a, '_> {
     }
 
     fn open(&self, drafts: &Drafts) -> Result<OpenBase<'_>> {
-        let purpose = Purpose {
+        let request = OpenRequest {
             engine: self.first.engine,
             size: self.disk_size(),
             work_dir: drafts.work_dir(),
@@ -111,8 +111,8 @@ impl<'a> BaseBake<'a, '_> {
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();
         let options = self.options.export.options();
-        Exporter::check(self.base, purpose.size, &outputs, &options)?;
-        let mut opened = disk::open(self.base, &purpose, self.report)?;
+        Exporter::check(self.base, request.size, &outputs, &options)?;
+        let mut opened = disk::open(self.base, &request, self.report)?;
         if is_baked_without_record(&mut opened)? {
             refuse!(
                 "{}: this image holds an earlier bake that has no record, as nodebake 0.1.0 kept none, so the earlier node's files and keys cannot be removed; bake from the original base",
@@ -167,7 +167,7 @@ impl<'a> BaseBake<'a, '_> {
         let disks = batch.jobs_with_clusters().map(|(job, cluster)| {
             let owner = Owner {
                 node: job.node.name,
-                site: cluster.name(),
+                cluster: cluster.name(),
             };
             (&job.plan, owner)
         });

@@ -78,7 +78,7 @@ impl Settings<'_> {
         add("joins-by-token", &node.spec.joins_by_token());
         add("has-systemd", &(node.init_system == InitSystem::Systemd));
         add("brings-new-keys", &self.brings_new_keys);
-        if node.shared().network_plugin.is_none() {
+        if node.cluster_settings().network_plugin.is_none() {
             add("bridge-by-default", &node.cluster.has_bridge());
             add("bridge-template", &self.real(BRIDGE_TEMPLATE)?);
         }
@@ -144,7 +144,7 @@ impl Settings<'_> {
         for server in node
             .cluster
             .api_servers()
-            .chain(node.shared().shared_endpoint())
+            .chain(node.cluster_settings().shared_endpoint())
         {
             add("api-server", &server.url());
         }

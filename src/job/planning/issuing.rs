@@ -67,7 +67,7 @@ impl Loaded<'_> {
         self.report.warnings().check()?;
         match issued.change {
             Some(change) => drop(change.commit()?),
-            None => (self.project.store).leave_fingerprints(&self.stored, self.report),
+            None => (self.project.store).write_fingerprints(&self.stored, self.report),
         }
         Ok(resolved)
     }

@@ -17,7 +17,7 @@ use crate::job::remembering::acceptable;
 use crate::node::Node;
 use crate::node::inputs::manifests::Addon;
 use crate::node::inputs::{Reader, UserFiles};
-use crate::node::state::{Generated, Needs, State};
+use crate::node::state::{Generated, RequiredCredentials, State};
 
 /// Some nodes of a project, with the files that their specs name and the state as it is stored.
 pub struct Loaded<'a> {
@@ -29,7 +29,7 @@ pub struct Loaded<'a> {
     pub(super) places_artifacts: bool,
     /// What the add-ons are made from.
     pub(super) addon_downloads: BTreeSet<NeededDownload>,
-    pub(super) needs: Needs<'a>,
+    pub(super) needs: RequiredCredentials<'a>,
     pub(super) stored: State,
     /// Whether the nodes are already part of a cluster.
     pub(super) are_running: bool,
@@ -47,7 +47,8 @@ impl<'a> Loaded<'a> {
         let mut faults = Faults::default();
         let user_files = nodes.iter().map(|node| reader.read(node, &mut faults));
         let user_files = user_files.collect::<Result<_>>()?;
-        let Some(needs) = faults.note(Needs::of(&project.cluster.spec, &nodes))? else {
+        let Some(needs) = faults.note(RequiredCredentials::of(&project.cluster.spec, &nodes))?
+        else {
             return Err(faults.error());
         };
         let mut loaded = Self {
@@ -82,7 +83,7 @@ impl<'a> Loaded<'a> {
             CacheMode::Update if !self.addon_downloads.is_empty() => {
                 self.read_addons(None, &|needed| fetcher.get_latest(needed))?
             }
-            _ if !addons.all(Addon::is_at_hand) => {
+            _ if !addons.all(Addon::is_available) => {
                 self.read_addons(None, &|needed| fetcher.get(needed, CacheMode::Use))?
             }
             _ => {}

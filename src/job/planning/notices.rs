@@ -12,10 +12,10 @@ impl Loaded<'_> {
         let project = self.project;
         let cluster = &project.cluster;
         let nodes = project.nodes(&self.names, BaseFacts::Unknown)?;
-        project.tell_of_conflicts(&self.stored, &nodes, self.report);
+        project.report_conflicts(&self.stored, &nodes, self.report);
         let asking = nodes.iter().find(|node| !node.has_serving_certificate());
         if let Some(node) = asking
-            && cluster.is_static()
+            && cluster.has_static_bootstrap()
             && cluster.spec.cluster.kubelet_serving.is_none()
         {
             self.report.notice(&format!(

@@ -115,8 +115,8 @@ impl Loaded<'_> {
             |(mut node, files)| {
                 node.is_running = self.are_running;
                 // Even a run that places no artifact must name the etcd that the node has.
-                let has_choice =
-                    node.release.has_choice_of_etcd() || node.shared().etcd.version.is_some();
+                let has_choice = node.release.has_choice_of_etcd()
+                    || node.cluster_settings().etcd.version.is_some();
                 if let Some(Ok(local)) =
                     (node.runs_etcd() && has_choice).then(|| self.artifacts.of(&node))
                 {

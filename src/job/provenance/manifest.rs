@@ -75,7 +75,7 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
         "nodebake": env!("CARGO_PKG_VERSION"),
         "created": bake.created,
         "node": {
-            "cluster": node.shared().name,
+            "cluster": node.cluster_settings().name,
             "name": node.name,
             "roles": node.spec.roles,
             "os": node.spec.os,

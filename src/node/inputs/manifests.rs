@@ -51,7 +51,7 @@ impl Addon {
     }
 
     /// Whether the add-on's content is available, and does not still have to be downloaded.
-    pub fn is_at_hand(&self) -> bool {
+    pub fn is_available(&self) -> bool {
         !matches!(self.manifest, Manifest::Remote(_))
     }
 

@@ -166,7 +166,11 @@ impl Reader {
     /// state is read.
     fn own_ca(node: &Node) -> Option<Digest> {
         let spec = &node.cluster.spec;
-        let ca = spec.pki.ca.as_ref().filter(|_| node.cluster.is_static())?;
+        let ca = spec
+            .pki
+            .ca
+            .as_ref()
+            .filter(|_| node.cluster.has_static_bootstrap())?;
         let source = PemSource::Path(ca.cert.clone());
         let text = pki::read_pem(spec, &[], &source).ok()?;
         Some(Digest::of(pem::parse(text).ok()?.contents()))
@@ -174,7 +178,7 @@ impl Reader {
 
     fn etcd_client(node: &Node) -> Result<Option<ExternalEtcdClient>> {
         let spec = &node.cluster.spec;
-        let is_client = node.spec.is_control_plane() && node.cluster.is_static();
+        let is_client = node.spec.is_control_plane() && node.cluster.has_static_bootstrap();
         let Some(etcd) = spec.cluster.etcd.external.as_ref().filter(|_| is_client) else {
             return Ok(None);
         };

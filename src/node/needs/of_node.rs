@@ -21,7 +21,7 @@ impl SiteSettings {
             cas: !spec.trusted_cas.is_empty(),
             chrony: node.sets_time() && node.uses_chrony(),
             timesyncd: node.sets_time() && !node.uses_chrony(),
-            vip: node.holds_vip(),
+            vip: node.serves_vip(),
             disks: !spec.disks.is_empty(),
             bond: links.iter().any(|link| link.bond.is_some()),
             vlan: links.iter().any(|link| link.vlan.is_some()),
@@ -32,10 +32,10 @@ impl SiteSettings {
 impl<'a> Duties<'a> {
     pub fn of(node: &Node<'a>) -> Self {
         let spec = node.spec;
-        let is_static = node.cluster.is_static();
+        let has_static_bootstrap = node.cluster.has_static_bootstrap();
         Self {
             version: node.version,
-            is_kubeadm: !is_static,
+            is_kubeadm: !has_static_bootstrap,
             is_generic: spec.is_generic(),
             runtime: spec.runtime,
             proxy: spec.kube_proxy.enabled.then_some(spec.kube_proxy.mode),
@@ -43,7 +43,8 @@ impl<'a> Duties<'a> {
             is_control_plane: spec.is_control_plane(),
             has_data_disk: node.runs_etcd() && spec.data_disk.is_some(),
             // A static node's own configuration follows its base.
-            allows_cgroup_v1: is_static || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
+            allows_cgroup_v1: has_static_bootstrap
+                || node.kubelet_has_off("fail-cgroupv1", "failCgroupV1"),
             provider: spec.provider,
             site: SiteSettings::of(node),
         }

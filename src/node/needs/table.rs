@@ -6,7 +6,7 @@ use crate::spec::{ProxyMode, Runtime};
 
 pub struct Need {
     pub thing: Thing,
-    pub nodes: Nodes,
+    pub nodes: NeededBy,
     pub span: Span,
     /// Whether the node surely cannot start, or a setting cannot work, without the thing.
     pub is_vital: bool,
@@ -31,55 +31,59 @@ pub enum Thing {
 }
 
 /// The nodes that have a need: in words for the manual, and as a test.
-pub struct Nodes(
+pub struct NeededBy {
     #[cfg_attr(
         not(test),
         allow(dead_code, reason = "only the manual's table shows it")
     )]
-    pub &'static str,
-    fn(&Duties) -> bool,
-);
+    pub description: &'static str,
+    test: fn(&Duties) -> bool,
+}
 
-impl Nodes {
+impl NeededBy {
+    const fn new(description: &'static str, test: fn(&Duties) -> bool) -> Self {
+        Self { description, test }
+    }
+
     pub(super) fn includes(&self, duties: &Duties) -> bool {
-        let Self(_, test) = self;
-        test(duties)
+        (self.test)(duties)
     }
 }
 
-const ALL: Nodes = Nodes("all", |_| true);
-const KUBEADM: Nodes = Nodes("kubeadm", |duties| duties.is_kubeadm);
-const KUBEADM_CLONES: Nodes = Nodes("kubeadm, generic", |duties| {
+const ALL: NeededBy = NeededBy::new("all", |_| true);
+const KUBEADM: NeededBy = NeededBy::new("kubeadm", |duties| duties.is_kubeadm);
+const KUBEADM_CLONES: NeededBy = NeededBy::new("kubeadm, generic", |duties| {
     duties.is_kubeadm && duties.is_generic
 });
-const STATIC_CLONES: Nodes = Nodes("static, generic", |duties| {
+const STATIC_CLONES: NeededBy = NeededBy::new("static, generic", |duties| {
     !duties.is_kubeadm && duties.is_generic
 });
-const CONTAINERD: Nodes = Nodes("containerd", |duties| duties.runtime == Runtime::Containerd);
-const CRIO: Nodes = Nodes("CRI-O", |duties| duties.runtime == Runtime::Crio);
-const DOCKER: Nodes = Nodes("Docker", |duties| duties.runtime.is_docker());
-const BRIDGE: Nodes = Nodes("`bridge`", |duties| duties.has_bridge);
-const ROUTED: Nodes = Nodes("static, `bridge`", |duties| {
+const CONTAINERD: NeededBy =
+    NeededBy::new("containerd", |duties| duties.runtime == Runtime::Containerd);
+const CRIO: NeededBy = NeededBy::new("CRI-O", |duties| duties.runtime == Runtime::Crio);
+const DOCKER: NeededBy = NeededBy::new("Docker", |duties| duties.runtime.is_docker());
+const BRIDGE: NeededBy = NeededBy::new("`bridge`", |duties| duties.has_bridge);
+const ROUTED: NeededBy = NeededBy::new("static, `bridge`", |duties| {
     duties.has_bridge && !duties.is_kubeadm
 });
-const ROUTED_WORKERS: Nodes = Nodes("static workers, `bridge`", |duties| {
+const ROUTED_WORKERS: NeededBy = NeededBy::new("static workers, `bridge`", |duties| {
     ROUTED.includes(duties) && !duties.is_control_plane
 });
-const DATA_DISK: Nodes = Nodes("`dataDisk`", |duties| duties.has_data_disk);
-const IPTABLES: Nodes = Nodes("mode `iptables` or `ipvs`", |duties| {
+const DATA_DISK: NeededBy = NeededBy::new("`dataDisk`", |duties| duties.has_data_disk);
+const IPTABLES: NeededBy = NeededBy::new("mode `iptables` or `ipvs`", |duties| {
     duties.proxy.is_some_and(|mode| mode != ProxyMode::Nftables)
 });
-const IPVS: Nodes = Nodes("mode `ipvs`", |duties| {
+const IPVS: NeededBy = NeededBy::new("mode `ipvs`", |duties| {
     duties.proxy == Some(ProxyMode::Ipvs)
 });
-const NFTABLES: Nodes = Nodes("mode `nftables`", |duties| {
+const NFTABLES: NeededBy = NeededBy::new("mode `nftables`", |duties| {
     duties.proxy == Some(ProxyMode::Nftables)
 });
-const NO_CGROUP_V1: Nodes = Nodes("without `failCgroupV1: false`", |duties| {
+const NO_CGROUP_V1: NeededBy = NeededBy::new("without `failCgroupV1: false`", |duties| {
     !duties.allows_cgroup_v1
 });
 
-const VIP: Nodes = Nodes("control plane, `vip`", |duties| duties.site.vip);
+const VIP: NeededBy = NeededBy::new("control plane, `vip`", |duties| duties.site.vip);
 
 const NO_TIME: &str = "the clock is not set";
 const NO_VIP: &str = "no node holds the address";
@@ -99,7 +103,7 @@ const MODULES: [&str; 2] = ["", "kernel-modules-extra"];
 
 const fn need(
     thing: Thing,
-    nodes: Nodes,
+    nodes: NeededBy,
     span: Span,
     is_vital: bool,
     effect: &'static str,
@@ -168,19 +172,19 @@ pub const NEEDS: &[Need] = {
         need(Program("ip"), STATIC_CLONES, ANY, VITAL, "a clone cannot find its address", ["iproute2", "iproute"]),
         need(Program("socat"), DOCKER, ANY, USEFUL, "`kubectl port-forward` fails", ["socat"; 2]),
         need(Program("cloud-init"), KUBEADM_CLONES, ANY, USEFUL, "Cluster API cannot set up a clone", ["cloud-init"; 2]),
-        need(Program("useradd"), Nodes("`users`", |duties| duties.site.users), ANY, VITAL, "no user is made", ["passwd", "shadow-utils"]),
-        need(Program("sshd"), Nodes("`sshKeys`", |duties| duties.site.ssh), ANY, VITAL, "nobody can log in", ["openssh-server"; 2]),
-        need(Program("sudo"), Nodes("`sudo`", |duties| duties.site.sudo), ANY, VITAL, "no user can become root", ["sudo"; 2]),
-        need(CaStore, Nodes("`trustedCas`", |duties| duties.site.cas), ANY, VITAL, "the CAs are not trusted", ["ca-certificates"; 2]),
-        need(Program("chronyd"), Nodes("`ntp`, by chrony", |duties| duties.site.chrony), ANY, VITAL, NO_TIME, ["chrony"; 2]),
-        need(Program("systemd-timesyncd"), Nodes("`ntp`, by timesyncd", |duties| duties.site.timesyncd), ANY, VITAL, NO_TIME, ["systemd-timesyncd"; 2]),
+        need(Program("useradd"), NeededBy::new("`users`", |duties| duties.site.users), ANY, VITAL, "no user is made", ["passwd", "shadow-utils"]),
+        need(Program("sshd"), NeededBy::new("`sshKeys`", |duties| duties.site.ssh), ANY, VITAL, "nobody can log in", ["openssh-server"; 2]),
+        need(Program("sudo"), NeededBy::new("`sudo`", |duties| duties.site.sudo), ANY, VITAL, "no user can become root", ["sudo"; 2]),
+        need(CaStore, NeededBy::new("`trustedCas`", |duties| duties.site.cas), ANY, VITAL, "the CAs are not trusted", ["ca-certificates"; 2]),
+        need(Program("chronyd"), NeededBy::new("`ntp`, by chrony", |duties| duties.site.chrony), ANY, VITAL, NO_TIME, ["chrony"; 2]),
+        need(Program("systemd-timesyncd"), NeededBy::new("`ntp`, by timesyncd", |duties| duties.site.timesyncd), ANY, VITAL, NO_TIME, ["systemd-timesyncd"; 2]),
         need(Program("keepalived"), VIP, ANY, VITAL, NO_VIP, ["keepalived"; 2]),
         need(Program("ip"), VIP, ANY, VITAL, NO_VIP, ["iproute2", "iproute"]),
         need(Program("ip"), ROUTED, ANY, USEFUL, NO_ROUTES, ["iproute2", "iproute"]),
         need(Program("curl"), ROUTED_WORKERS, ANY, USEFUL, NO_ROUTES, ["curl"; 2]),
-        need(Program("mkfs.ext4"), Nodes("`disks`", |duties| duties.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
-        need(Modules(&["bonding"]), Nodes("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
-        need(Modules(&["8021q"]), Nodes("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Program("mkfs.ext4"), NeededBy::new("`disks`", |duties| duties.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
+        need(Modules(&["bonding"]), NeededBy::new("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Modules(&["8021q"]), NeededBy::new("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
         need(Program("mkfs.ext4"), DATA_DISK, ANY, USEFUL, "a blank data disk is not formatted", ["e2fsprogs"; 2]),
         need(Modules(&["overlay", "veth", "br_netfilter", "nf_conntrack"]), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
         need(Modules(&["xt_comment", "xt_conntrack", "xt_mark", "xt_nat", "xt_statistic"]), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),

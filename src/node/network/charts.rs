@@ -181,7 +181,7 @@ impl Cluster {
     /// The chart that `cluster.networkPlugin` stands for, unless the user brings the plugin.
     pub fn plugin_chart(&self) -> Option<&'static PluginChart> {
         PluginChart::of(self.network.plugin)
-            .filter(|_| self.is_static() && !self.network.has_own_calico)
+            .filter(|_| self.has_static_bootstrap() && !self.network.has_own_calico)
     }
 
     pub fn has_addons(&self) -> bool {

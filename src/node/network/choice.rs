@@ -58,8 +58,12 @@ pub fn default_plugin(
         }
         None => !needs_overlay_network(spec),
     };
-    let is_static = spec.kubernetes.bootstrap == Bootstrap::Static;
-    if is_static && suits_bridge && !spec.nodes.values().any(has_own_config) && !addons_hold_one() {
+    let has_static_bootstrap = spec.kubernetes.bootstrap == Bootstrap::Static;
+    if has_static_bootstrap
+        && suits_bridge
+        && !spec.nodes.values().any(has_own_config)
+        && !addons_hold_one()
+    {
         NetworkPlugin::Bridge
     } else {
         NetworkPlugin::None

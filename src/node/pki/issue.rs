@@ -22,7 +22,7 @@ use crate::spec::{KeyAlgorithm, Pki};
 pub const BACKDATE: Duration = Duration::days(1);
 
 /// The time from which a certificate that expires at `end` is due for renewal.
-pub fn near_end(end: OffsetDateTime, lifetime: Duration) -> OffsetDateTime {
+pub fn renewal_time(end: OffsetDateTime, lifetime: Duration) -> OffsetDateTime {
     end - (lifetime / 4_i32).min(Duration::days(30))
 }
 

@@ -10,7 +10,7 @@ mod sources;
 
 pub use authority::Authority;
 pub use issue::{
-    BACKDATE, Signer, expiry, key_id, near_end, new_authority, new_key, public_key, validity,
+    BACKDATE, Signer, expiry, key_id, new_authority, new_key, public_key, renewal_time, validity,
 };
 pub use own_ca::{raw_public_key, read_own_ca};
 pub use pair::Pair;

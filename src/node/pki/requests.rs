@@ -116,7 +116,7 @@ pub fn requests(node: &Node) -> Result<BTreeMap<String, Request>> {
     let spec = &node.cluster.spec;
     let client = |common_name: &str| Request::client(&spec.pki, common_name);
     let mut leaves = BTreeMap::new();
-    if !node.cluster.is_static() {
+    if !node.cluster.has_static_bootstrap() {
         return Ok(leaves);
     }
     let mut add = |name: &str, request| drop(leaves.insert(name.to_owned(), request));
@@ -180,7 +180,7 @@ pub fn own_names(node: &Node) -> impl Iterator<Item = String> {
 
 fn control_plane(node: &Node, mut add: impl FnMut(&str, Request)) {
     let pki = &node.cluster.spec.pki;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let client = |common_name: &str| Request::client(pki, common_name);
     let local = || own_names(node).chain(LOOPBACK.map(String::from));
     let api_names = own_names(node).chain(api_names(node.cluster));

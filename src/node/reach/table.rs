@@ -134,7 +134,7 @@ pub const TABLE: &[Row] = &[
     },
     Row {
         keys: &["cluster.apiPort"],
-        kubeadm: If("with `vip`", |node| node.shared().vip.is_some()),
+        kubeadm: If("with `vip`", |node| node.cluster_settings().vip.is_some()),
         ..EVERYWHERE
     },
     Row {

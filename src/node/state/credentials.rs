@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::{Ciphers, KeptCharts, Needs, State, Token};
+use super::{Ciphers, KeptCharts, RequiredCredentials, State, Token};
 use crate::node::Node;
 use crate::node::pki::{self, Authority, Pair, names};
 
@@ -32,7 +32,7 @@ impl Credentials {
         ciphers: None,
     };
 
-    pub fn of(node: &Node, needs: &Needs, state: &State) -> Result<Self> {
+    pub fn of(node: &Node, needs: &RequiredCredentials, state: &State) -> Result<Self> {
         let mut credentials = Self::NONE;
         let mut add = |name: &str, pair: Option<&Pair>, with_key: bool| {
             credentials

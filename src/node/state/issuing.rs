@@ -17,7 +17,7 @@ use crate::node::pki::{self, Authority, Pair, Request, Signer};
 use crate::spec::Spec;
 
 /// What must be in the state.
-pub struct Needs<'a> {
+pub struct RequiredCredentials<'a> {
     spec: &'a Spec,
     own_ca: Option<Pair>,
     authorities: BTreeSet<Authority>,
@@ -43,14 +43,14 @@ impl Renewal {
         let Range { start, end } = certificate.validity;
         match self {
             Self::None => false,
-            Self::Due => pki::near_end(end, end - start) <= now(),
+            Self::Due => pki::renewal_time(end, end - start) <= now(),
             Self::ExpiringBy(time) => end <= time,
             Self::All => true,
         }
     }
 }
 
-impl<'a> Needs<'a> {
+impl<'a> RequiredCredentials<'a> {
     pub fn of(spec: &'a Spec, nodes: &[Node]) -> Result<Self> {
         let own_ca = spec
             .pki
@@ -70,7 +70,10 @@ impl<'a> Needs<'a> {
                 .first()
                 .and_then(|node| node.cluster.network.to_remember()),
         };
-        for node in nodes.iter().filter(|node| node.cluster.is_static()) {
+        for node in nodes
+            .iter()
+            .filter(|node| node.cluster.has_static_bootstrap())
+        {
             needs.authorities.insert(Authority::Cluster);
             needs.service_account_key |= node.spec.is_control_plane();
             needs.token |= node.holds_token();
@@ -197,7 +200,7 @@ impl<'a> Needs<'a> {
         match self.issue(&stored, store, renewal, report)? {
             Some(change) => change.commit(),
             None => {
-                store.leave_fingerprints(&stored, report);
+                store.write_fingerprints(&stored, report);
                 Ok(stored)
             }
         }
@@ -218,7 +221,7 @@ impl<'a> Needs<'a> {
                     timestamp(now)
                 );
             }
-            if valid.end > now && pki::near_end(valid.end, valid.end - valid.start) <= now {
+            if valid.end > now && pki::renewal_time(valid.end, valid.end - valid.start) <= now {
                 let remedy = "replace it with `nodebake certs rotate-ca`";
                 report.warn(Warning::new(
                     format!("the CA `{authority}`"),
@@ -287,7 +290,8 @@ impl<'a> Needs<'a> {
                 Renewal::None => false,
                 // Renewing a leaf that expires with its CA would gain nothing.
                 Renewal::Due => {
-                    (pki::near_end(leaf.expires, lifetime) <= now && leaf.expires < signer.expiry)
+                    (pki::renewal_time(leaf.expires, lifetime) <= now
+                        && leaf.expires < signer.expiry)
                         || leaf.expires - now > lifetime + pki::BACKDATE
                 }
                 Renewal::ExpiringBy(time) => leaf.expires <= time,

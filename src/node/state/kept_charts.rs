@@ -63,7 +63,7 @@ impl KeptCharts {
     }
 
     /// When the first certificate in each chart's Secret expires, by `NAMESPACE/RELEASE/SECRET`.
-    pub fn certificate_ends(&self) -> Result<BTreeMap<String, OffsetDateTime>> {
+    pub fn certificate_expiries(&self) -> Result<BTreeMap<String, OffsetDateTime>> {
         let ids: BTreeSet<&str> = self
             .0
             .keys()

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use nodebake_core::plan::{Barrier, Invariants, Running, version_number};
+use nodebake_core::plan::{Barrier, Invariants, RunningProgram, version_number};
 use nodebake_core::report::Warning;
 use serde::{Deserialize, Serialize};
 
@@ -191,7 +191,7 @@ impl ClusterHistory {
         // The control plane's bundles are made in the same run, so a worker may be one minor ahead of the history.
         let api_servers = self.members.keys().filter_map(|name| version_of(name));
         let oldest = api_servers.min_by_key(|version| version.minor).or(own)?;
-        let mut skipped = wanted.skipped_minors(Running::ApiServer);
+        let mut skipped = wanted.skipped_minors(RunningProgram::ApiServer);
         if let Some(barrier) =
             skipped.find(|barrier| barrier.versions.contains(&version_number(oldest)))
         {
@@ -200,13 +200,13 @@ impl ClusterHistory {
         Some(conflict(
             node.name,
             own?.minor,
-            wanted.barrier(Running::Kubelet, own?)?,
+            wanted.barrier(RunningProgram::Kubelet, own?)?,
         ))
     }
 
     fn etcd_conflict(&self, node: &Node) -> Option<Warning> {
         let was = self.versions.get(node.name)?.etcd.as_ref()?;
-        let barrier = node.invariants().barrier(Running::Etcd, was)?;
+        let barrier = node.invariants().barrier(RunningProgram::Etcd, was)?;
         Some(node.cluster.spec.warning(
             &["cluster", "etcd", "version"],
             format!(

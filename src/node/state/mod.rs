@@ -22,7 +22,7 @@ pub use clock::{now, timestamp};
 pub use credentials::Credentials;
 pub use encryption::Ciphers;
 pub use generated::Generated;
-pub use issuing::{Needs, Renewal};
+pub use issuing::{Renewal, RequiredCredentials};
 pub use kept_charts::KeptCharts;
 pub use memory::ClusterHistory;
 pub use rotation::{Keys, Phase};

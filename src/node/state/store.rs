@@ -84,7 +84,7 @@ impl Change<'_> {
                 store.dir.display()
             ));
         }
-        store.leave_fingerprints(&self.state, self.report);
+        store.write_fingerprints(&self.state, self.report);
         Ok(self.state)
     }
 }
@@ -247,7 +247,7 @@ impl Store {
     }
 
     /// Writes `nodebake-ca.txt`. The nodes work without it, so a failure is only a notice.
-    pub fn leave_fingerprints(&self, state: &State, report: &dyn Reporter) {
+    pub fn write_fingerprints(&self, state: &State, report: &dyn Reporter) {
         if self.is_read_only() {
             return;
         }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use nodebake_core::document::to_yaml;
 use nodebake_core::plan::{
-    Access, Action, Content, Draft, Edit, Entry, FileKind, ImagePath, Lines, OnChange, Outline,
-    Reference, Setting, Syntax, UnknownPart, Unresolved, windows,
+    Access, Action, Content, Edit, Entry, FileKind, ImagePath, Lines, OnChange, Outline,
+    PartialContent, Reference, Setting, Syntax, UnknownPart, Unresolved, windows,
 };
 use nodebake_core::secrets::Secrecy;
 use serde_json::Value;
@@ -56,7 +56,7 @@ impl<Choice> Builder<'_, Choice> {
     }
 
     /// Says what must happen when anything at or below `path` changes, whichever step writes it.
-    pub fn is_read(&mut self, path: &str, on_change: impl Into<OnChange>) {
+    pub fn on_change_below(&mut self, path: &str, on_change: impl Into<OnChange>) {
         self.outline.plan.readers.add(path, &on_change.into());
     }
 
@@ -189,7 +189,7 @@ impl Entries<'_> {
             Secrecy::Public => FileKind::Configuration,
             Secrecy::Known => FileKind::Secret,
             Secrecy::Withheld(sources) => {
-                let draft = Draft {
+                let draft = PartialContent {
                     bytes,
                     unknown: UnknownPart::Anywhere,
                 };
@@ -258,7 +258,7 @@ impl Entries<'_> {
         access: Access,
         kind: FileKind,
         reference: Reference,
-        draft: Option<Draft>,
+        draft: Option<PartialContent>,
     ) -> Result<()> {
         let follows_setting = matches!(
             reference,
@@ -292,7 +292,7 @@ impl Entries<'_> {
         if knows_names {
             return self.file_with(path, access, kind, Content::Bytes(text.into()));
         }
-        let draft = Draft {
+        let draft = PartialContent {
             bytes: text.into(),
             unknown: UnknownPart::Anywhere,
         };

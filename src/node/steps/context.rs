@@ -60,7 +60,7 @@ impl<'a> Context<'a> {
 
     /// Whether `rule` applies to the node's Kubernetes version. This also records that the current step depends
     /// on the rule, in the step's `Outcome`.
-    pub fn under(&self, rule: &'static Rule) -> bool {
+    pub fn is_under_rule(&self, rule: &'static Rule) -> bool {
         let mut asked = self.rules.borrow_mut();
         if !asked.contains(&rule) {
             asked.push(rule);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use nodebake_core::plan::OnChange;
-use nodebake_core::plan::{Access, FileKind, PodNetwork, Reference, Subject};
+use nodebake_core::plan::{Access, FileKind, PodNetwork, RecordedNode, Reference};
 use nodebake_core::plan::{Effect, Lines};
 use nodebake_core::record::Record;
 
@@ -48,10 +48,10 @@ fn record(cx: &Context, out: &mut Builder) -> Result<()> {
     )
 }
 
-fn subject(cx: &Context) -> Subject {
+fn subject(cx: &Context) -> RecordedNode {
     let node = cx.node;
     let spec = node.spec;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let links: Vec<_> = spec
         .network
         .iter()
@@ -61,13 +61,13 @@ fn subject(cx: &Context) -> Subject {
     let addons = &cx.user_files.addons;
     let is_preloaded = node.preloads_addons() || addons.iter().any(|addon| addon.is_network_chart);
     let has_addon = is_preloaded && !network_plugins::find(addons).is_empty();
-    let is_member = node.runs_etcd() && node.cluster.is_static();
-    Subject {
+    let is_member = node.runs_etcd() && node.cluster.has_static_bootstrap();
+    RecordedNode {
         cluster: shared.name.to_string(),
         name: node.name.into(),
         provider: spec.provider,
         is_control_plane: spec.is_control_plane(),
-        is_kubeadm: !node.cluster.is_static(),
+        is_kubeadm: !node.cluster.has_static_bootstrap(),
         addresses: node.addresses.clone(),
         cards: network_cards(&links),
         gateways: links
@@ -95,7 +95,7 @@ fn subject(cx: &Context) -> Subject {
             _ => has_addon.then_some(PodNetwork::Addon),
         },
         has_kube_proxy: spec.kube_proxy.enabled,
-        dns_domain: (node.cluster.is_static() && shared.dns.coredns)
+        dns_domain: (node.cluster.has_static_bootstrap() && shared.dns.coredns)
             .then(|| shared.dns_domain.to_string()),
         pod_subnets: shared.pod_subnet.iter().map(|subnet| subnet.0).collect(),
         image_repository: node.cluster.spec.kubernetes.image_repository.to_string(),

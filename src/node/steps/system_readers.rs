@@ -55,14 +55,14 @@ const SERVICES: [(&str, &[&str]); 6] = [
 
 pub fn declare(out: &mut Builder) {
     for path in KERNEL_SETTINGS {
-        out.is_read(path, Effect::LoadKernelSettings);
+        out.on_change_below(path, Effect::LoadKernelSettings);
     }
     for path in READ_AT_BOOT {
-        out.is_read(path, Effect::Reboot);
+        out.on_change_below(path, Effect::Reboot);
     }
     for (service, paths) in SERVICES {
         for path in paths {
-            out.is_read(path, Effect::restart_service(service));
+            out.on_change_below(path, Effect::restart_service(service));
         }
     }
 }

@@ -30,10 +30,10 @@ pub const STEPS: &[Step] = &[Step {
 pub struct UserFile<'a> {
     pub path: String,
     spec: &'a FileSpec,
-    origin: Origin<'a>,
+    origin: FileSource<'a>,
 }
 
-enum Origin<'a> {
+enum FileSource<'a> {
     Source(&'a SourceFile),
     Content(&'a str),
     SecretContent(&'a Secret),
@@ -59,7 +59,7 @@ impl<'a> UserFile<'a> {
         Self {
             path: path.trim_end_matches('/').to_owned(),
             spec,
-            origin: Origin::Source(source),
+            origin: FileSource::Source(source),
         }
     }
 
@@ -71,16 +71,16 @@ impl<'a> UserFile<'a> {
         Some(Self {
             path: spec.path.to_string(),
             spec,
-            origin: secret.map_or(Origin::Content(text), Origin::SecretContent),
+            origin: secret.map_or(FileSource::Content(text), FileSource::SecretContent),
         })
     }
 
     /// The text is empty if the file is large, is withheld, or holds no component's settings.
     pub fn text(&self) -> &'a str {
         match self.origin {
-            Origin::Source(source) => &source.text,
-            Origin::Content(text) => text,
-            Origin::SecretContent(secret) => {
+            FileSource::Source(source) => &source.text,
+            FileSource::Content(text) => text,
+            FileSource::SecretContent(secret) => {
                 str::from_utf8(secret.expose().unwrap_or_default()).unwrap_or_default()
             }
         }
@@ -88,17 +88,19 @@ impl<'a> UserFile<'a> {
 
     pub fn digest(&self) -> Result<Digest> {
         match self.origin {
-            Origin::Source(source) => source.digest(),
-            Origin::Content(text) => Ok(Digest::of(text)),
-            Origin::SecretContent(secret) => Ok(Digest::of(secret.expose().unwrap_or_default())),
+            FileSource::Source(source) => source.digest(),
+            FileSource::Content(text) => Ok(Digest::of(text)),
+            FileSource::SecretContent(secret) => {
+                Ok(Digest::of(secret.expose().unwrap_or_default()))
+            }
         }
     }
 
     /// A file is secret by its content, or because its mode keeps others from reading it.
     pub fn secrecy(&self) -> Secrecy {
         match self.origin {
-            Origin::SecretContent(secret) => secret.secrecy(),
-            Origin::Source(source) if source.has_private_key => Secrecy::Known,
+            FileSource::SecretContent(secret) => secret.secrecy(),
+            FileSource::Source(source) if source.has_private_key => Secrecy::Known,
             _ => Secrecy::known_if(self.mode() & 0o004 == 0),
         }
     }
@@ -106,9 +108,9 @@ impl<'a> UserFile<'a> {
     /// With no `mode`, a secret is private, and any other file is as private as its source.
     fn mode(&self) -> u32 {
         let default = match self.origin {
-            Origin::Content(_) => 0o644,
-            Origin::SecretContent(_) => 0o600,
-            Origin::Source(source) => {
+            FileSource::Content(_) => 0o644,
+            FileSource::SecretContent(_) => 0o600,
+            FileSource::Source(source) => {
                 let open = if source.mode & 0o100 == 0 {
                     0o644
                 } else {
@@ -124,9 +126,9 @@ impl<'a> UserFile<'a> {
     /// Whether `fetch`, which reads no secret, may be without the file.
     fn may_be_withheld(&self) -> bool {
         match self.origin {
-            Origin::SecretContent(secret) => secret.is_referenced(),
-            Origin::Source(_) => self.mode() & 0o004 == 0,
-            Origin::Content(_) => false,
+            FileSource::SecretContent(secret) => secret.is_referenced(),
+            FileSource::Source(_) => self.mode() & 0o004 == 0,
+            FileSource::Content(_) => false,
         }
     }
 
@@ -140,12 +142,12 @@ impl<'a> UserFile<'a> {
         }
         let out = &mut out.on_change(system_readers::restart_of_unit_at(cx, &self.path));
         let bytes = match self.origin {
-            Origin::Source(source) => {
+            FileSource::Source(source) => {
                 let kind = FileKind::of(&self.secrecy());
                 return out.file_with(&self.path, access, kind, Content::Host(source.file.clone()));
             }
-            Origin::Content(text) => text.as_bytes(),
-            Origin::SecretContent(secret) => secret.expose().unwrap_or_default(),
+            FileSource::Content(text) => text.as_bytes(),
+            FileSource::SecretContent(secret) => secret.expose().unwrap_or_default(),
         };
         out.made_from(&self.path, access, bytes.to_vec(), self.secrecy())
     }

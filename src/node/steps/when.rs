@@ -7,8 +7,8 @@ use crate::spec::Runtime;
 
 conditions! {
     pub LINUX: "Linux", |node| node.is_linux();
-    pub STATIC: "static bootstrap", |node| node.cluster.is_static();
-    pub KUBEADM: "kubeadm bootstrap", |node| !node.cluster.is_static();
+    pub STATIC: "static bootstrap", |node| node.cluster.has_static_bootstrap();
+    pub KUBEADM: "kubeadm bootstrap", |node| !node.cluster.has_static_bootstrap();
     pub CONTROL_PLANE: "control plane", |node| node.spec.is_control_plane();
     pub ADDRESSED: "an address", |node| !node.spec.is_generic();
     pub GENERIC: "a generic node", |node| node.spec.is_generic();

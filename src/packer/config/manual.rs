@@ -1,7 +1,7 @@
 //! Checks that the table in docs/packer.md matches the attributes. `make docs` rewrites it.
 
 use super::attributes::{BakeOption, MORE_OUTPUTS, command, options};
-use crate::cli::manual::{keep_current, table};
+use crate::cli::manual::{assert_section_is_current, table};
 
 #[test]
 fn the_page_lists_every_attribute() {
@@ -30,5 +30,5 @@ fn the_page_lists_every_attribute() {
     };
     let heading = ["Attribute", "Type", "Option", "Meaning"];
     let text = table(heading, options().into_iter().map(row));
-    keep_current("packer.md", "attributes", &text);
+    assert_section_is_current("packer.md", "attributes", &text);
 }

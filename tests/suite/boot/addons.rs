@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::roots;
-use super::site::Site;
+use super::site::TestNetwork;
 use crate::day_two::fleet::{self, Etcd, Fleet};
 use crate::silent::{self, RENDER};
 use crate::support::Project;
@@ -44,7 +44,7 @@ fn a_chart_with_a_hook_job_goes_through_two_versions_and_keeps_its_password() {
         spec["nodes"]["cp1"]["roles"] = json!(["control-plane", "worker"]);
         spec["cluster"]["addons"] = json!([{"chart": "app", "namespace": "shop"}]);
     });
-    let site = Site::create();
+    let site = TestNetwork::create();
     let fleet = Fleet::found(&site, &project, &["cp1"]);
     let api = &fleet.api;
     let await_hook = |version: &str| {
@@ -141,7 +141,7 @@ fn named_pods(text: &str) -> BTreeSet<String> {
 #[test(tier = Cluster, needs = [Fleet::NEEDS])]
 fn nodebake_warns_of_the_pods_that_the_api_server_keeps_out() {
     let project = fleet::project("1.34", Etcd::Current, &["cp1"]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let fleet = Fleet::found(&site, &project, &["cp1"]);
     for level in ["baseline", "restricted"] {
         let labels = json!({"pod-security.kubernetes.io/enforce": level});

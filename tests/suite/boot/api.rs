@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::site::Site;
+use super::site::TestNetwork;
 use crate::support::{Outcome, Project, Run, lab, rehearsal};
 
 /// A client of a cluster. When a failing test drops it, it prints the nodes, pods and events.
 pub struct Api<'a> {
-    site: &'a Site,
+    site: &'a TestNetwork,
     project: &'a Project,
     kubectl: PathBuf,
     started: Instant,
@@ -24,11 +24,16 @@ pub struct Api<'a> {
 
 impl<'a> Api<'a> {
     /// The printed times count from this call, so call it just before the nodes boot.
-    pub fn new(site: &'a Site, project: &'a Project, minor: &str) -> Self {
+    pub fn new(site: &'a TestNetwork, project: &'a Project, minor: &str) -> Self {
         Self::with_kubeconfig(site, project, minor, &project.ok(&["kubeconfig"]))
     }
 
-    pub fn with_kubeconfig(site: &'a Site, project: &'a Project, minor: &str, text: &str) -> Self {
+    pub fn with_kubeconfig(
+        site: &'a TestNetwork,
+        project: &'a Project,
+        minor: &str,
+        text: &str,
+    ) -> Self {
         project.write("admin.yaml", text);
         Self {
             site,

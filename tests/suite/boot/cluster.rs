@@ -7,7 +7,7 @@ use serde_json::json;
 use super::api::Api;
 use super::container::Container;
 use super::roots::{self, addressed};
-use super::site::Site;
+use super::site::TestNetwork;
 use super::workload;
 
 const MINOR: &str = "1.34";
@@ -26,7 +26,7 @@ fn assembles_itself_and_survives_the_loss_of_a_control_plane_node() {
         ["cp1", "cp2", "cp3", "w1", "pool"].map(|node| roots::baked(&project, node, "direct"));
     let [clone1, clone2] = ["clone1", "clone2"].map(|name| roots::clone(&pool, name));
 
-    let site = Site::create();
+    let site = TestNetwork::create();
     let workers = [
         Container::boot(&site, "w1", w1, None),
         Container::boot(&site, "clone1", clone1, Some("10.77.0.31")),
@@ -71,7 +71,7 @@ fn an_ipv6_worker_joins_once_it_is_given_the_token() {
     });
     let [cp1, pool] = ["cp1", "pool"].map(|node| roots::baked(&project, node, "direct"));
 
-    let site = Site::create();
+    let site = TestNetwork::create();
     let worker = Container::boot(&site, "clone1", pool, Some("fd00:77::31"));
     let _control_plane = Container::boot(&site, "cp1", cp1, None);
     let api = Api::new(&site, &project, MINOR);

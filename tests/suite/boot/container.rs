@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
-use super::site::{Site, lease};
+use super::site::{TestNetwork, lease};
 use crate::support::{Outcome, Run, rehearsal, repository};
 
 const DIAGNOSIS: &str = r#"
@@ -21,7 +21,7 @@ const DIAGNOSIS: &str = r#"
 
 /// A booted node. Dropping it kills the node, after printing its logs if the test is failing.
 pub struct Container<'a> {
-    site: &'a Site,
+    site: &'a TestNetwork,
     name: String,
     root: PathBuf,
     lease: Option<String>,
@@ -35,7 +35,7 @@ struct Running {
 
 impl<'a> Container<'a> {
     /// Boots a directory or a raw disk. `lease` has the addresses that DHCP would give it, with a space between them.
-    pub fn boot(site: &'a Site, name: &str, root: PathBuf, lease: Option<&str>) -> Self {
+    pub fn boot(site: &'a TestNetwork, name: &str, root: PathBuf, lease: Option<&str>) -> Self {
         rehearsal::stop_before("the boot");
         let mut container = Self {
             site,

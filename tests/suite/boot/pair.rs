@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::container::Container;
-use super::site::Site;
+use super::site::TestNetwork;
 use super::{roots, workload};
 use crate::silent::charts;
 use crate::support::Project;
@@ -73,7 +73,7 @@ fn runs_pods(minor: &str, make_root: fn(&Project, &str) -> PathBuf) {
     });
     let [cp1, pool] = ["cp1", "pool"].map(|node| make_root(&project, node));
 
-    let site = Site::create();
+    let site = TestNetwork::create();
     let worker = Container::boot(&site, "clone1", pool, Some("10.77.0.31"));
     let control_plane = Container::boot(&site, "cp1", cp1, None);
     let api = Api::new(&site, &project, minor);

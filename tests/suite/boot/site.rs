@@ -23,12 +23,12 @@ pub fn lease(address: &str) -> [String; 2] {
 
 /// The nodes' network. Dropping it asserts that the nodes left this machine's kernel settings
 /// alone.
-pub struct Site {
+pub struct TestNetwork {
     pub network: Namespace,
     settings: BTreeMap<PathBuf, String>,
 }
 
-impl Site {
+impl TestNetwork {
     pub fn create() -> Self {
         let site = Self::without_bridge();
         let network = &site.network;
@@ -52,7 +52,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for TestNetwork {
     fn drop(&mut self) {
         let now = host_settings();
         let changed: Vec<_> = (self.settings.iter())

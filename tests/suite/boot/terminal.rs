@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
-use super::site::Site;
+use super::site::TestNetwork;
 use crate::support::{Project, rehearsal};
 
 /// This line marks the end of a script's output.
@@ -18,7 +18,7 @@ pub struct Terminal<'a> {
 
 impl<'a> Terminal<'a> {
     /// Opens a shell in the project's folder and on the site's network, for half an hour at most.
-    pub fn open(site: &Site, project: &'a Project) -> Self {
+    pub fn open(site: &TestNetwork, project: &'a Project) -> Self {
         rehearsal::stop_before("the shell that runs the page");
         // The shell is the first process of a PID namespace, so all the others end when it does.
         let mut shell = (site.network.command("timeout"))

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::container::Container;
 use super::roots;
-use super::site::Site;
+use super::site::TestNetwork;
 use super::terminal::Terminal;
 use crate::support::{Project, Run, lab, rehearsal, repository};
 
@@ -106,7 +106,7 @@ fn for_containers(spec: &str) -> Value {
 }
 
 /// Boots a raw copy of each baked image, on the bridge that the page has made.
-fn boot_in_containers<'a>(site: &'a Site, project: &Project) -> Vec<Container<'a>> {
+fn boot_in_containers<'a>(site: &'a TestNetwork, project: &Project) -> Vec<Container<'a>> {
     let spec: Value = serde_json::from_str(&project.read(SPEC)).unwrap();
     let boot = |node: &String| {
         let disk = project.path(&format!("{node}.raw"));
@@ -159,7 +159,7 @@ fn leads_to_a_pod_on_three_nodes() {
     )
     .unwrap();
     symlink(env!("CARGO_BIN_EXE_nodebake"), project.path("bin/nodebake")).unwrap();
-    let site = Site::without_bridge();
+    let site = TestNetwork::without_bridge();
     let mut terminal = Terminal::open(&site, &project);
     terminal.run(r#"PATH=$PWD/bin:$PATH; sudo() { "$@"; }"#);
 

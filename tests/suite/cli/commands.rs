@@ -195,7 +195,7 @@ fn scripts_and_their_parts_are_overridden_by_name() {
 
 #[test]
 fn plan_starts_with_a_summary_and_shows_nodes_that_are_alike_once() {
-    let more = "  w2: {address: 10.77.0.22}\n  pool: {}\n  spare: {}\n";
+    let more = "  w2: {address: 10.77.0.22}\n  spare: {}\n";
     let project = Project::new(&format!("{CLUSTER}{more}"));
     let summary = project.ok(&["plan", "--summary"]);
     let rows: Vec<Vec<_>> = summary

@@ -175,7 +175,7 @@ fn the_users_own_ca_signs_in_each_key_format() {
         openssl(&project, generate);
         openssl(
             &project,
-            "req -x509 -new -key ca.key -subj /C=SE/O=Site/CN=site-ca -days 30 -out ca.crt",
+            "req -x509 -new -key ca.key -subj /C=SE/O=TestNetwork/CN=site-ca -days 30 -out ca.crt",
         );
         render(&project, &[]);
         openssl(

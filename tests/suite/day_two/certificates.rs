@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::clients::Writer;
 use super::fleet::{self, APPLY, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::api::Api;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::boot::{roots, workload};
 use crate::support::{Project, Run};
 
@@ -86,7 +86,7 @@ fn assert_old_credentials_are_refused(api: &Api, as_account: &str) {
 fn leaves_are_renewed_and_the_cas_and_the_service_account_key_are_rotated() {
     let project = fleet::project("1.34", Etcd::Current, &NODES);
     check_rotation(&project);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let fleet = Fleet::found(&site, &project, &NODES);
     let api = &fleet.api;
     let clone = fleet.node("pool").node_name();
@@ -147,7 +147,7 @@ fn a_cluster_whose_certificates_have_expired_is_mended_node_by_node() {
     roots::amend(&project, |spec| spec["pki"] = json!({"leafLifetime": "3m"}));
     fleet::check_later_specs(&project, &[default_lifetimes]);
     project.ok(&["certs", "issue"]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_log("cp1", "nodebake-expiry", "apiserver expires in 0 days");
     let mut writer = Writer::start(&fleet);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots::{self, addressed};
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::support::Need;
 use crate::support::{Outcome, Project, Run, lab};
 
@@ -126,7 +126,7 @@ pub struct Fleet<'a> {
     /// This field is dropped before the nodes, so that it can still query them when a test fails.
     pub api: Api<'a>,
     nodes: BTreeMap<String, Container<'a>>,
-    pub site: &'a Site,
+    pub site: &'a TestNetwork,
     pub project: &'a Project,
 }
 
@@ -135,14 +135,14 @@ impl<'a> Fleet<'a> {
     pub const NEEDS: Need = roots::NEEDS;
 
     /// Bakes and boots the nodes, and waits for those that have an address.
-    pub fn found(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
+    pub fn found(site: &'a TestNetwork, project: &'a Project, names: &[&str]) -> Self {
         for name in names {
             bake(project.command(&[]), name);
         }
         Self::boot_baked(site, project, names)
     }
 
-    pub fn boot_baked(site: &'a Site, project: &'a Project, names: &[&str]) -> Self {
+    pub fn boot_baked(site: &'a TestNetwork, project: &'a Project, names: &[&str]) -> Self {
         let mut fleet = Self {
             api: Api::new(site, project, "1.34"),
             nodes: BTreeMap::new(),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::clients::Writer;
 use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 
 const UNIT: &str = "nodebake-etcd";
 
@@ -57,7 +57,7 @@ fn shrink_to_one(spec: &mut Value) {
 fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
     let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     fleet::check_later_specs(&project, &[add_killers]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
     let mut writer = Writer::start(&fleet);
@@ -112,7 +112,7 @@ fn each_member_rejoins_also_when_it_is_killed_at_each_step() {
 #[test(tier = DayTwo, needs = [Fleet::NEEDS])]
 fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
     let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
     let mut writer = Writer::start(&fleet);
@@ -156,7 +156,7 @@ fn two_empty_members_wait_for_the_third_and_recover_all_of_its_data() {
 fn a_single_member_moves_to_a_data_disk_is_reimaged_and_grows_and_shrinks() {
     let project = fleet::project("1.34", Etcd::Old, &["cp1"]);
     fleet::check_later_specs(&project, &[add_data_disk, grow_to_three, shrink_to_one]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &["cp1"]);
     let mut writer = Writer::start(&fleet);
 
@@ -223,7 +223,7 @@ fn three_members_grow_to_five_and_recover_from_one() {
     const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "cp4", "cp5"];
     let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     fleet::check_later_specs(&project, &[grow_to_five]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     let mut writer = Writer::start(&fleet);
     roots::amend(&project, grow_to_five);

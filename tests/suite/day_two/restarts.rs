@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::fleet::{self, APPLY, Etcd, Fleet};
 use crate::boot::roots;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 
 const SOCKET: &str = "/run/containerd/site-debug.sock";
 
@@ -43,7 +43,7 @@ fn a_drop_in_of_containerd_and_a_cpu_policy_take_effect() {
         spec["cluster"]["dns"]["coredns"] = json!(false);
     });
     fleet::check_later_specs(&project, &[add_drop_in, pin_cpus]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let fleet = Fleet::found(&site, &project, &["cp1", "w1"]);
 
     fleet.run("w1", &format!("[ ! -e {SOCKET} ]"));

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::clients::Writer;
 use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 
 const NEWEST: &str = "ls /var/lib/etcd/snapshots/scheduled-*.db | tail -n 1";
 
@@ -69,7 +69,7 @@ fn a_destroyed_cluster_and_a_running_one_go_back_to_a_snapshot() {
     roots::amend(&project, |spec| {
         spec["cluster"]["etcd"]["snapshots"] = json!({"every": "10s", "keep": 2})
     });
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     let mut before = Writer::start(&fleet);
     let first = fleet.until("cp2", "has a snapshot", &format!("{NEWEST} | grep ."));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::clients::Writer;
 use super::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 
 /// A node applies these settings only by restarting its kubelet, its API server and its etcd
 /// member.
@@ -38,7 +38,7 @@ fn assert_settings(fleet: &Fleet, name: &str, are_changed: bool) {
 fn one_member_is_updated_and_another_is_replaced_and_no_write_is_lost() {
     let project = fleet::project("1.34", Etcd::Current, &CONTROL_PLANE);
     fleet::check_later_specs(&project, &[change_settings]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::found(&site, &project, &CONTROL_PLANE);
     fleet.await_members(&CONTROL_PLANE);
     let mut writer = Writer::start(&fleet);

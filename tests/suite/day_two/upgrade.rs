@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::clients::{Visitor, Writer};
 use super::fleet::{self, APPLY, CONTROL_PLANE, Etcd, Fleet};
 use crate::boot::roots;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::support::{Project, lab, rehearsal, repository};
 
 const NODES: [&str; 4] = ["cp1", "cp2", "cp3", "w1"];
@@ -94,7 +94,7 @@ fn the_last_release_is_updated_upgraded_and_survives_a_fatal_flag() {
     });
     check_later_specs(&project);
     bake_with_last_release(&project);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::boot_baked(&site, &project, &NODES);
     let mut writer = Writer::start(&fleet);
 

@@ -4,10 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 
-use super::{BARE, GPT, LOGICAL, MBR, SPEC, Site};
+use super::{BARE, BaseProject, GPT, LOGICAL, MBR, SPEC};
 use crate::support::Run;
 
-impl Site {
+impl BaseProject {
     fn convert(&self, from: &str, to: &str) {
         let format = to.rsplit('.').next().unwrap();
         let arguments = ["convert", "-O", format, from, to];
@@ -15,9 +15,9 @@ impl Site {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn every_format_in_and_out() {
-    let site = Site::new(GPT);
+    let site = BaseProject::new(GPT);
     site.format(&[]);
     for (from, to) in [("qcow2", "vmdk"), ("vmdk", "vhdx"), ("vhdx", "qcow2")] {
         site.convert("base.raw", &format!("base.{from}"));
@@ -28,9 +28,9 @@ fn every_format_in_and_out() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn a_thin_fleet() {
-    let site = Site::new(MBR);
+    let site = BaseProject::new(MBR);
     site.format(&[]);
     site.command("--all --thin --base base.raw -o nodes")
         .succeeds();
@@ -42,10 +42,10 @@ fn a_thin_fleet() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn size_grows_the_partition_and_the_filesystem() {
     for table in [MBR, GPT, LOGICAL, BARE] {
-        let site = Site::new(table);
+        let site = BaseProject::new(table);
         site.format(&[]);
         site.assert_bakes("--size 20G");
         let summary = site.debugfs("out.raw", "stats -h");
@@ -69,10 +69,10 @@ fn size_grows_the_partition_and_the_filesystem() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn what_is_removed_leaves_no_trace() {
     const KEY: &[u8] = b"the private host key of the base";
-    let site = Site::new(MBR);
+    let site = BaseProject::new(MBR);
     site.project
         .write("root/etc/ssh/ssh_host_rsa_key", KEY.repeat(30_000));
     site.format(&[]);
@@ -85,9 +85,9 @@ fn what_is_removed_leaves_no_trace() {
     assert!(holds_key("base.raw") && !holds_key("out.raw"));
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn source_date_epoch_fixes_every_byte() {
-    let site = Site::new(GPT);
+    let site = BaseProject::new(GPT);
     site.format(&[]);
     for (output, epoch) in [
         ("a", "1700000000"),
@@ -109,10 +109,10 @@ fn source_date_epoch_fixes_every_byte() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn needs_no_root_and_no_other_program() {
     const NOBODY: u32 = 65_534;
-    let site = Site::new(MBR);
+    let site = BaseProject::new(MBR);
     site.format(&[]);
     // The build directory may be closed to other users.
     let program = site.project.path("nodebake");
@@ -135,9 +135,9 @@ fn needs_no_root_and_no_other_program() {
     assert!(stat.contains("User:     0   Group:     0"), "{stat}");
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn auto_says_which_engine_it_takes_and_a_compressed_base_gives_the_raw_ones_disk() {
-    let site = Site::new(MBR);
+    let site = BaseProject::new(MBR);
     site.format(&[]);
     site.project
         .write("nodebake.yaml", format!("{}engine: auto\n", super::SPEC));
@@ -195,9 +195,9 @@ fn auto_says_which_engine_it_takes_and_a_compressed_base_gives_the_raw_ones_disk
     );
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn a_large_directory_is_written_thinned_out_and_filled_again() {
-    let site = Site::new(BARE);
+    let site = BaseProject::new(BARE);
     site.project.write("root/opt/many/of-the-base", "");
     site.format(&[]);
     let mut base = "base.raw".to_owned();

@@ -19,7 +19,7 @@ nodes:
   w1: {roles: [worker], address: 10.0.0.2}
 ";
 
-/// Tables for sfdisk whose last partition is the one that [`Site::format`] fills.
+/// Tables for sfdisk whose last partition is the one that [`BaseProject::format`] fills.
 const MBR: &str = "start=8MiB,size=32MiB";
 const GPT: &str = "label: gpt\nstart=1MiB,size=1MiB\nstart=8MiB,size=32MiB";
 const LOGICAL: &str = "start=1MiB,size=40MiB,type=5\nstart=2MiB,size=1MiB\nstart=8MiB,size=32MiB";
@@ -27,12 +27,12 @@ const BARE: &str = "";
 const OFFSET: u64 = 8 << 20;
 
 /// A project with the files of a root in `root/`, from which it makes `base.raw`.
-struct Site {
+struct BaseProject {
     project: Project,
     table: &'static str,
 }
 
-impl Site {
+impl BaseProject {
     const NEEDS: Need = All(&[
         Tool("mke2fs"),
         Tool("debugfs"),

@@ -1,9 +1,9 @@
 //! The direct engine refuses what it cannot do safely, and names the libguestfs engine instead.
 
-use super::{BARE, GPT, MBR, OFFSET, SPEC, Site};
+use super::{BARE, BaseProject, GPT, MBR, OFFSET, SPEC};
 use crate::support::Run;
 
-impl Site {
+impl BaseProject {
     /// Asserts exit status 2, and that nothing was written.
     #[track_caller]
     fn refusal(&self, flags: &str) -> String {
@@ -25,9 +25,9 @@ impl Site {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn other_filesystems_and_volume_managers() {
-    let site = Site::new(GPT);
+    let site = BaseProject::new(GPT);
     let signatures: [(u64, &[u8], &str); 5] = [
         (0, b"XFSB", "xfs"),
         (0x1_0040, b"_BHRfS_M", "btrfs"),
@@ -42,9 +42,9 @@ fn other_filesystems_and_volume_managers() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn a_filesystem_that_is_not_clean() {
-    let site = Site::new(MBR);
+    let site = BaseProject::new(MBR);
     for (request, cause) in [
         ("feature needs_recovery", "journal that needs recovery"),
         ("ssv state 0", "not cleanly unmounted"),
@@ -57,9 +57,9 @@ fn a_filesystem_that_is_not_clean() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn features_that_the_library_does_not_know_or_keep_right() {
-    let site = Site::new(BARE);
+    let site = BaseProject::new(BARE);
     for feature in ["FEATURE_I30", "FEATURE_R30"] {
         site.format(&[]);
         site.debugfs("base.raw", &format!("feature {feature}"));
@@ -71,9 +71,9 @@ fn features_that_the_library_does_not_know_or_keep_right() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn selinux_unless_it_is_disabled() {
-    let site = Site::new(BARE);
+    let site = BaseProject::new(BARE);
     let configure = |mode: &str| {
         let config = format!("# SELINUX=disabled\nSELINUX={mode}\nSELINUXTYPE=targeted\n");
         site.project.write("root/etc/selinux/config", config);
@@ -87,9 +87,9 @@ fn selinux_unless_it_is_disabled() {
     site.assert_bakes("");
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn packages_and_scripts() {
-    let site = Site::new(BARE);
+    let site = BaseProject::new(BARE);
     site.format(&[]);
     site.project.write("tool.deb", "!<arch>\ndebian-binary   ");
     for (setting, cause) in [
@@ -102,9 +102,9 @@ fn packages_and_scripts() {
     }
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn files_on_a_fat_partition_and_bind_mounts() {
-    let site = Site::new(GPT);
+    let site = BaseProject::new(GPT);
     site.project.write("root/boot/efi/.keep", "");
     site.project
         .write("root/etc/fstab", "/srv /opt none bind\n");
@@ -123,17 +123,17 @@ fn files_on_a_fat_partition_and_bind_mounts() {
     site.assert_bakes("");
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn growing_a_root_that_is_not_last() {
     let table = "start=8MiB,size=32MiB\nstart=40MiB,size=4MiB";
-    let site = Site::new(table);
+    let site = BaseProject::new(table);
     site.format(&[]);
     site.assert_names_guestfs("--size 1G", "a partition after its root");
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn damaged_bases() {
-    let site = Site::new(GPT);
+    let site = BaseProject::new(GPT);
     site.format(&[]);
     site.overwrite(1024 + 60, b"x");
     site.assert_names_guestfs("", "damaged GPT");
@@ -148,9 +148,9 @@ fn damaged_bases() {
     assert!(site.refusal("").contains("is truncated"));
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn a_base_without_room() {
-    let site = Site::new(MBR);
+    let site = BaseProject::new(MBR);
     site.format(&[]);
     site.project.write("large", vec![1; 30 << 20]);
     let spec = format!("{SPEC}defaults:\n  files: [{{path: /opt/large, source: large}}]\n");
@@ -159,9 +159,9 @@ fn a_base_without_room() {
     site.assert_bakes("--size 100M");
 }
 
-#[test(needs = [Site::NEEDS])]
+#[test(needs = [BaseProject::NEEDS])]
 fn an_immutable_file_is_not_replaced() {
-    let site = Site::new(BARE);
+    let site = BaseProject::new(BARE);
     site.project.write("root/etc/hostname", "fixed\n");
     site.format(&[]);
     site.debugfs("base.raw", "sif /etc/hostname flags 0x80010");

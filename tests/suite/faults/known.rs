@@ -3,7 +3,7 @@
 
 use super::{BAKE, BASE_NEEDS, nodebake, sh, unpack_base, with_base};
 use crate::boot::container::Container;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::support::{Project, Run, lab};
 
 /// Bakes `out.raw`, and copies its files to `out/`.
@@ -117,7 +117,7 @@ fn a_lost_pause_image_comes_back_pinned_from_its_archive() {
         &project,
         "tar -C root --keep-directory-symlink -xf overlay.tar",
     );
-    let site = Site::create();
+    let site = TestNetwork::create();
     let node = Container::boot(&site, "pause", project.path("root"), None);
     node.node_name();
     let outcome = node.shell(

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{RENDER, nodebake, sh, unpack_base};
 use crate::boot::container::Container;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::support::{Project, Run, lab, offline};
 
 /// Some reader takes each of these texts for syntax, for another type, or for nothing.
@@ -181,7 +181,7 @@ fn flags_reach_the_kubelet_through_systemd_and_through_sh() {
     host.write("root/usr/local/bin/kubelet", KUBELET);
     unpack_base(&host);
     sh(&host, "chmod +x root/usr/local/bin/kubelet");
-    let site = Site::create();
+    let site = TestNetwork::create();
     let node = Container::boot(&site, "strings", host.path("root"), None);
     let by_systemd = "until systemctl daemon-reload; do sleep 0.2; done; systemctl --job-mode=ignore-dependencies restart kubelet";
     let by_sh = "systemctl stop kubelet; rm -f /arguments; SYSTEMCTL_SKIP_REDIRECT=1 /etc/init.d/kubelet start";

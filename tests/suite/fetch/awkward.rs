@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::content::{ServedImage, digest, gzip, members, sha256};
 use super::server::{Fault, Response};
-use super::site::{KUBELET, KUBELET_URL, Site, assert_says, kubelet};
+use super::site::{KUBELET, KUBELET_URL, Upstreams, assert_says, kubelet};
 use crate::support::Run;
 
 const FETCH: [&str; 3] = ["fetch", KUBELET[0], KUBELET[1]];
@@ -20,7 +20,7 @@ fn a_relative_location_is_followed_as_rfc_3986_says() {
         ("../k", "/linux/k"),
         ("./k", "/amd64/k"),
     ] {
-        let site = Site::new();
+        let site = Upstreams::new();
         let server = &site.mirror.server;
         server.fail(
             "kubelet",
@@ -34,7 +34,7 @@ fn a_relative_location_is_followed_as_rfc_3986_says() {
 
 #[test]
 fn only_the_tries_that_gain_nothing_count() {
-    let site = Site::new();
+    let site = Upstreams::new();
     (0..6).for_each(|_| site.mirror.server.fail("kubelet", Fault::Cut));
     site.ok(&FETCH);
     assert!(site.holds(".cache", &kubelet()));
@@ -44,7 +44,7 @@ fn only_the_tries_that_gain_nothing_count() {
 #[test(needs = [Tool("kill")])]
 fn ctrl_c_ends_a_stalled_download() {
     for stalled in ["kubelet", "kubelet.sha256"] {
-        let site = Site::new();
+        let site = Upstreams::new();
         site.mirror.server.fail(stalled, Fault::Stall);
         let child = site.command(&FETCH).stderr(Stdio::piped()).spawn().unwrap();
         while site.mirror.server.requests(stalled).is_empty() {
@@ -63,7 +63,7 @@ fn ctrl_c_ends_a_stalled_download() {
 
 #[test]
 fn a_dead_proxy_and_an_unasked_encoding_are_named() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     let packed = Response::ok(gzip(&kubelet(), 1)).with("Content-Encoding", "gzip");
     site.mirror.server.fail("kubelet", Fault::Answer(packed));
     assert_says(
@@ -94,7 +94,7 @@ fn a_dead_proxy_and_an_unasked_encoding_are_named() {
 
 #[test]
 fn progress_names_the_mirror() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let said = site.exits(0, &["fetch"]);
     let mirror = site.mirror.server.url();
     let lines: Vec<_> = said
@@ -112,7 +112,7 @@ fn progress_names_the_mirror() {
 fn checksums_are_read_as_openssl_and_a_pipe_write_them() {
     let sum = sha256(kubelet());
     for list in [format!("SHA256(kubelet)= {sum}\n"), format!("{sum}  -\n")] {
-        let site = Site::new();
+        let site = Upstreams::new();
         site.mirror
             .server
             .fail("kubelet.sha256", Fault::Answer(Response::ok(list)));
@@ -143,7 +143,7 @@ fn the_entry_in_an_index_decides_the_platform() {
             json!({"os": "windows", "architecture": "amd64", "os.version": "10.0.20348.1"}),
         ),
     ] {
-        let mut site = Site::new();
+        let mut site = Upstreams::new();
         site.mirror.image(name, &listed_as(built, platform.clone()));
         site.set("artifacts images", json!([]));
         site.set("artifacts pull", json!([name]));
@@ -158,7 +158,7 @@ fn the_entry_in_an_index_decides_the_platform() {
 
 #[test]
 fn one_setting_locks_and_preloads_the_images_of_add_ons() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     let name = "registry.k8s.io/cni:1";
     let image = ServedImage::multi_platform("cni", &["linux/amd64"]);
     site.mirror.image(name, &image);

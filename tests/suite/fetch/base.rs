@@ -7,12 +7,12 @@ use sha2::{Digest, Sha512};
 
 use super::content::digest;
 use super::server::{Fault, Response};
-use super::site::{Site, assert_says};
+use super::site::{Upstreams, assert_says};
 use crate::support::lab;
 
 #[test]
 fn the_base_is_checked_against_a_stated_or_listed_checksum() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     let url = site.mirror.server.url();
     let disk = b"a disk image";
     let sha512 = hex::encode(Sha512::digest(disk));
@@ -68,7 +68,7 @@ fn the_base_is_checked_against_a_stated_or_listed_checksum() {
 
 #[test(needs = [Lab("base")])]
 fn bake_starts_from_the_specs_base() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     assert_says(
         &site.exits(2, &["bake", "-o", "node.qcow2"]),
         &["--base", "base.url"],
@@ -112,7 +112,7 @@ fn bake_starts_from_the_specs_base() {
 
 #[test]
 fn a_url_that_only_a_browser_would_take_is_refused_without_being_quoted() {
-    let site = Site::new();
+    let site = Upstreams::new();
     for (url, cause) in [
         ("http://me:hunter2@127.0.0.1/b", "user name or password"),
         ("http://hunter2@127.0.0.1/b", "user name or password"),
@@ -132,7 +132,7 @@ fn a_url_that_only_a_browser_would_take_is_refused_without_being_quoted() {
 
 #[test]
 fn a_base_that_cannot_be_read_is_refused_before_any_download_or_certificate() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.project.write("notes.raw", "no disk");
     for base in ["missing.qcow2", "notes.raw"] {
         let stderr = site.exits(2, &["bake", "--base", base, "-o", "out/w1.raw"]);

@@ -4,13 +4,13 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::site::{Site, assert_says, kubelet};
+use super::site::{Upstreams, assert_says, kubelet};
 use crate::support::Run;
 
 const KUBELET: &str = "/usr/local/bin/kubelet";
 
 /// The rows of the checks `spec` and `record`, which must not depend on the working directory.
-fn verify(site: &Site) -> [Value; 2] {
+fn verify(site: &Upstreams) -> [Value; 2] {
     let [spec, image] = ["nodebake.yaml", "image"].map(|name| site.project.path(name));
     let run = |dir: &str| {
         let mut command = site.command(&[
@@ -45,7 +45,7 @@ fn is_listed(row: &Value, list: &str) -> bool {
 
 #[test]
 fn an_altered_kubelet_is_found_by_the_record_or_the_lock_file_and_never_passes() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.ok(&["render", "-o", "image"]);
     site.clear_cache();
     let requests = site.mirror.server.requests("").len();
@@ -81,7 +81,7 @@ fn an_altered_kubelet_is_found_by_the_record_or_the_lock_file_and_never_passes()
 
 #[test]
 fn a_failed_download_leaves_no_new_state() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     site.set("kubernetes version", json!("v1.34.99"));
     assert_says(&site.exits(1, &["render", "-o", "image"]), &["404"]);
     assert!(!site.project.path(".nodebake").exists());

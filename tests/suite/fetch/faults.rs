@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::content::{digest, gzip, header, program, sha256, tar};
 use super::server::{Fault, Response};
-use super::site::{KUBELET, KUBELET_URL, Site, assert_says, kubelet};
+use super::site::{KUBELET, KUBELET_URL, Upstreams, assert_says, kubelet};
 use crate::support::Run;
 
 const FETCH: [&str; 3] = ["fetch", KUBELET[0], KUBELET[1]];
@@ -20,7 +20,7 @@ fn busy(status: u16, retry_after: &str) -> Fault {
 
 #[test]
 fn busy_and_failing_servers_are_asked_again() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let server = &site.mirror.server;
     server.fail("kubelet.sha256", Fault::Answer(Response::status(500)));
     server.fail("kubelet.sha256", Fault::Cut);
@@ -40,7 +40,7 @@ fn busy_and_failing_servers_are_asked_again() {
 
 #[test]
 fn retries_end_and_a_missing_file_or_long_wait_gets_none() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let server = &site.mirror.server;
     (0..5).for_each(|_| server.fail("kubelet", busy(500, "0")));
     assert_says(
@@ -66,7 +66,7 @@ fn retries_end_and_a_missing_file_or_long_wait_gets_none() {
 #[test]
 fn a_cut_download_resumes_or_starts_again() {
     for second in [None, Some(Fault::IgnoreRange)] {
-        let site = Site::new();
+        let site = Upstreams::new();
         let server = &site.mirror.server;
         server.fail("kubelet", Fault::Cut);
         second
@@ -88,7 +88,7 @@ fn a_cut_download_resumes_or_starts_again() {
 
 #[test]
 fn a_download_that_fails_or_is_killed_leaves_no_half_file() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let server = &site.mirror.server;
     server.fail("kubelet", Fault::Cut);
     server.fail("kubelet", Fault::Answer(Response::status(404)));
@@ -111,7 +111,7 @@ fn a_download_that_fails_or_is_killed_leaves_no_half_file() {
 
 #[test]
 fn a_wrong_digest_is_an_error_and_is_never_cached() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.mirror.server.fail("kubelet", Fault::Corrupt);
     let stderr = site.exits(1, &["render", "-o", "out", KUBELET[0], KUBELET[1]]);
     assert_says(
@@ -134,7 +134,7 @@ fn a_wrong_digest_is_an_error_and_is_never_cached() {
 
 #[test]
 fn damage_to_the_cache_is_noticed_and_mended() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.ok(&["render", "-o", "first.tar"]);
     for file in [
         site.files(".cache/v1/images"),
@@ -156,7 +156,7 @@ fn damage_to_the_cache_is_noticed_and_mended() {
 
 #[test]
 fn processes_that_share_a_cache_download_each_file_once() {
-    let site = Site::new();
+    let site = Upstreams::new();
     // The first process to ask is kept waiting, so that the others arrive meanwhile.
     site.mirror.server.fail("kubelet", busy(429, "1"));
     std::thread::scope(|scope| {
@@ -175,7 +175,7 @@ fn processes_that_share_a_cache_download_each_file_once() {
 
 #[test]
 fn downloads_run_side_by_side() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.mirror.server.fail("kubelet", Fault::Stall);
     let mut child = site
         .command(&["fetch"])
@@ -194,7 +194,7 @@ fn downloads_run_side_by_side() {
 
 #[test]
 fn a_proxy_carries_downloads_and_its_password_is_never_shown() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     let proxy = format!("http://me:hunter2@{}", site.mirror.server.address);
     site.command(&FETCH).env("http_proxy", &proxy).succeeds();
     assert!(
@@ -235,7 +235,7 @@ fn a_proxy_carries_downloads_and_its_password_is_never_shown() {
 
 #[test]
 fn a_release_archive_cannot_reach_outside_or_expand_without_bound() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     site.set("nodes w1 containerd install", json!(true));
     super::needs::stock_runtime(&site.mirror, "linux/amd64");
     let crictl = || program("crictl", "linux/amd64");

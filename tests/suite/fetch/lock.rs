@@ -5,12 +5,12 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::content::{ServedImage, digest, members, program, sha256, tar};
-use super::site::{KUBELET, KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says, kubelet};
+use super::site::{KUBELET, KUBELET_URL, PAUSE, PLATFORMS, Upstreams, assert_says, kubelet};
 use crate::support::Run;
 
 #[test]
 fn the_lock_holds_a_moved_tag_until_it_is_updated() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let old = digest(ServedImage::multi_platform(PAUSE, &PLATFORMS).root());
     assert_says(
         &site.ok(&["fetch"]),
@@ -47,7 +47,7 @@ fn the_lock_holds_a_moved_tag_until_it_is_updated() {
 
 #[test]
 fn a_file_replaced_with_its_checksum_is_caught_by_the_lock() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.ok(&["fetch"]);
     site.clear_cache();
     site.mirror.kubernetes(
@@ -64,7 +64,7 @@ fn a_file_replaced_with_its_checksum_is_caught_by_the_lock() {
 
 #[test]
 fn locked_refuses_any_change_before_using_the_network() {
-    let site = Site::new();
+    let site = Upstreams::new();
     assert_says(
         &site.exits(2, &["render", "-o", "out", "--locked"]),
         &["--locked", KUBELET_URL, PAUSE],
@@ -82,7 +82,7 @@ fn locked_refuses_any_change_before_using_the_network() {
 
 #[test]
 fn offline_names_all_that_is_missing_and_uses_what_is_cached() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let stderr = site.exits(2, &["render", "-o", "out", "--offline"]);
     assert_says(
         &stderr,
@@ -107,14 +107,14 @@ fn offline_names_all_that_is_missing_and_uses_what_is_cached() {
 
 #[test]
 fn a_bundle_gives_the_same_bytes_with_the_servers_stopped() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.ok(&["fetch", "-o", "bundle.tar"]);
     site.ok(&["render", "-o", "online.tar"]);
     site.clear_cache();
     assert_says(&site.exits(2, &["fetch", "-o", "bundle.tar"]), &["--force"]);
     site.ok(&["fetch", "-o", "again.tar"]);
     site.clear_cache();
-    let Site {
+    let Upstreams {
         project, mirror, ..
     } = site;
     drop(mirror);
@@ -144,7 +144,7 @@ fn a_bundle_gives_the_same_bytes_with_the_servers_stopped() {
 
 #[test]
 fn a_damaged_bundle_is_refused() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.ok(&["fetch", "-o", "bundle.tar", KUBELET[0], KUBELET[1]]);
     site.clear_cache();
     let whole = fs::read(site.project.path("bundle.tar")).unwrap();
@@ -175,7 +175,7 @@ fn a_damaged_bundle_is_refused() {
 
 #[test]
 fn a_bad_lock_file_is_refused_with_its_line_and_a_resaved_one_is_read() {
-    let site = Site::new();
+    let site = Upstreams::new();
     site.ok(&["fetch"]);
     let lock = site.project.read("nodebake.lock");
     site.project.write(
@@ -205,7 +205,7 @@ fn a_bad_lock_file_is_refused_with_its_line_and_a_resaved_one_is_read() {
 #[test]
 fn the_lock_or_the_bundle_keeps_a_version_until_the_spec_or_an_update_moves_it() {
     const OLD_PAUSE: &str = "registry.k8s.io/pause:3.2.1";
-    let site = Site::new();
+    let site = Upstreams::new();
     site.mirror.image(
         OLD_PAUSE,
         &ServedImage::multi_platform(OLD_PAUSE, &PLATFORMS),

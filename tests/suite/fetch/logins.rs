@@ -9,12 +9,12 @@ use super::content::{ServedImage, digest};
 use super::real_registry::{PASSWORD, REFRESH_TOKEN, Registry, auth};
 use super::registry::{log_in, site_with, use_registry};
 use super::server::{Fault, Response, Server};
-use super::site::{Site, assert_says};
+use super::site::{Upstreams, assert_says};
 use crate::support::Run;
 
 /// Fetches into an empty cache, and checks that nothing printed or kept holds a secret.
 #[track_caller]
-fn fetch(site: &Site, code: i32) -> String {
+fn fetch(site: &Upstreams, code: i32) -> String {
     let _ = fs::remove_dir_all(site.project.path(".cache"));
     let mut command = site.command(&[
         "fetch",
@@ -44,7 +44,7 @@ fn fetch(site: &Site, code: i32) -> String {
 }
 
 /// The helper `vault` knows the login for `host`, `empty` knows none, and `noisy` prints only the password.
-fn write_credential_helpers(site: &Site, host: &str) {
+fn write_credential_helpers(site: &Upstreams, host: &str) {
     let login = json!({"ServerURL": host, "Username": "builder", "Secret": PASSWORD});
     for (name, script) in [
         (

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::content::{ServedImage, digest, members, program};
 use super::mirror::Mirror;
-use super::site::{KUBELET_URL, PAUSE, PLATFORMS, Site, assert_says};
+use super::site::{KUBELET_URL, PAUSE, PLATFORMS, Upstreams, assert_says};
 use crate::support::Project;
 
 const CONTAINERD: [&str; 4] = [
@@ -122,7 +122,7 @@ nodes:
 #[test]
 fn a_kubeadm_node_gets_everything_for_its_architecture() {
     for (arch, platform) in [("amd64", "linux/amd64"), ("arm64", "linux/arm64")] {
-        let mut site = Site::new();
+        let mut site = Upstreams::new();
         site.set("kubernetes bootstrap", json!("kubeadm"));
         site.set("cluster", json!({}));
         site.set(
@@ -176,7 +176,7 @@ fn a_kubeadm_node_gets_everything_for_its_architecture() {
 
 #[test]
 fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     let platform = "windows/amd64";
     site.set("nodes w1 os", json!("windows"));
     site.set("nodes w1 containerd install", json!(true));
@@ -237,7 +237,7 @@ fn a_windows_node_gets_its_programs_and_a_sandbox_for_each_windows() {
 
 #[test]
 fn plan_spec_and_skipped_artifacts_download_nothing() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     site.set(
         "base",
         json!({"url": format!("{}/base", site.mirror.server.url()), "checksum": digest("")}),
@@ -266,7 +266,7 @@ fn plan_spec_and_skipped_artifacts_download_nothing() {
 
 #[test]
 fn what_the_spec_names_never_falls_back_to_a_download() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     site.set("artifacts binaries", json!("bin"));
     assert_says(
         &site.exits(2, &["render", "-o", "out"]),
@@ -313,7 +313,7 @@ fn what_the_spec_names_never_falls_back_to_a_download() {
 
 #[test]
 fn local_images_are_completed_only_when_asked() {
-    let mut site = Site::new();
+    let mut site = Upstreams::new();
     site.ok(&["render", "-o", "out"]);
     site.project
         .write("pause.tar", fs::read(site.find("out", "pause-")).unwrap());

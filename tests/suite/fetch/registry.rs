@@ -5,7 +5,7 @@ use serde_json::json;
 use super::content::{ServedImage, digest, members};
 use super::real_registry::{Registry, auth};
 use super::server::{Fault, Response};
-use super::site::{Site, assert_says};
+use super::site::{Upstreams, assert_says};
 
 pub const APP: &str = "registry.example.org/team/app:1.0";
 const BUILDS: [&str; 5] = [
@@ -17,22 +17,22 @@ const BUILDS: [&str; 5] = [
 ];
 
 /// A site that pulls only `APP`, with the image in its registry's storage.
-pub fn site_with(image: &ServedImage) -> Site {
-    let mut site = Site::new();
+pub fn site_with(image: &ServedImage) -> Upstreams {
+    let mut site = Upstreams::new();
     site.set("artifacts images", json!([]));
     site.set("artifacts pull", json!([APP]));
     Registry::open(&site.project).push("team/app:1.0", image);
     site
 }
 
-pub fn use_registry(site: &mut Site, url: &str) {
+pub fn use_registry(site: &mut Upstreams, url: &str) {
     site.set(
         "artifacts mirrors registries registry.example.org",
         json!(url),
     );
 }
 
-pub fn log_in(site: &Site, host: &str) {
+pub fn log_in(site: &Upstreams, host: &str) {
     let config = json!({"auths": {host: {"auth": auth()}}});
     site.project.write("docker/config.json", config.to_string());
 }

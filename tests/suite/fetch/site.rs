@@ -16,7 +16,7 @@ pub const PLATFORMS: [&str; 3] = ["linux/amd64", "linux/arm64", "windows/amd64"]
 pub const KUBELET: [&str; 2] = ["--tags", "kubelet-binary"];
 pub const KUBELET_URL: &str = "https://dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet";
 
-pub struct Site {
+pub struct Upstreams {
     pub project: Project,
     pub mirror: Mirror,
     spec: Value,
@@ -34,7 +34,7 @@ pub fn online(project: &Project, args: &[&str]) -> Command {
     command
 }
 
-impl Site {
+impl Upstreams {
     /// The spec has one worker, which needs the kubelet and the images of the sandbox and of
     /// kube-proxy.
     pub fn new() -> Self {

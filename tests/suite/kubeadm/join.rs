@@ -11,7 +11,7 @@ use super::machine::{self, Host, MINOR, TOKEN};
 use crate::boot::api::Api;
 use crate::boot::container::Container;
 use crate::boot::roots;
-use crate::boot::site::{GATEWAY, Site};
+use crate::boot::site::{GATEWAY, TestNetwork};
 use crate::support::{Project, Run};
 
 /// The byte offset of the root partition in the baked disk.
@@ -104,7 +104,7 @@ fn one_clone_starts_a_cluster_and_another_joins_it() {
     plant_seed(&project, &init_disk, CONTROL_PLANE.seed("init", &init));
     plant_seed(&project, &join_disk, WORKER.seed("join", &[join]));
 
-    let network = Site::create();
+    let network = TestNetwork::create();
     let started = Instant::now();
     // The seeds set static addresses, so neither container needs a DHCP lease.
     let no_lease = None;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::readme;
 use crate::boot::api::Api;
 use crate::boot::container::Container;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::boot::{roots, workload};
 use crate::day_two::fleet::{self, Etcd, Fleet};
 use crate::support::{Project, lab, rehearsal, repository};
@@ -73,7 +73,12 @@ fn assert_connected(api: &Api, pods: &[&str], families: usize) {
     }
 }
 
-fn boot<'a>(site: &'a Site, project: &Project, name: &str, address: Option<&str>) -> Container<'a> {
+fn boot<'a>(
+    site: &'a TestNetwork,
+    project: &Project,
+    name: &str,
+    address: Option<&str>,
+) -> Container<'a> {
     Container::boot(site, name, project.path(&format!("{name}.raw")), address)
 }
 
@@ -106,7 +111,7 @@ fn the_readmes_cluster_stays_connected_as_nodes_are_added_rebooted_and_replaced(
     for name in ["first.raw", "added.raw", "replacement.raw"] {
         roots::clone(&project.path("pool.raw"), name);
     }
-    let site = Site::create();
+    let site = TestNetwork::create();
     let cp1 = boot(&site, &project, "cp1", Some("10.77.0.11"));
     let mut w1 = boot(&site, &project, "w1", Some("10.77.0.21"));
     let first = boot(&site, &project, "first", Some("10.77.0.31"));
@@ -171,7 +176,7 @@ fn the_readmes_cluster_is_connected_in_both_families() {
     for node in ["cp1", "w1", "pool"] {
         roots::baked(&project, node, "direct");
     }
-    let site = Site::create();
+    let site = TestNetwork::create();
     let _cp1 = boot(&site, &project, "cp1", Some("10.77.0.11 fd00:77::11"));
     let _w1 = boot(&site, &project, "w1", Some("10.77.0.21 fd00:77::21"));
     let clone = boot(&site, &project, "pool", Some("10.77.0.31 fd00:77::31"));
@@ -200,7 +205,7 @@ fn one_node_of_the_last_release_gains_a_worker_and_keeps_its_pods_network() {
         .env("NODEBAKE_OFFLINE", "true")
         .current_dir(project.root());
     fleet::bake(last_release, "cp1");
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::boot_baked(&site, &project, &["cp1"]);
     start_pod(&fleet.api, "a", "cp1");
     let address = words(&fleet.api, "pod/a", ".status.podIP");

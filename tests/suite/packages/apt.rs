@@ -1,6 +1,6 @@
 //! These tests cover the Debian family. `make test-cloud` installs Debian's own packages.
 
-use super::Site;
+use super::PackageServer;
 use crate::cli::assert_has;
 use crate::stock::Stock;
 use crate::support::Need::{self, All, Tool};
@@ -27,7 +27,7 @@ mkdir -p site/main/dists/stable/main/binary-amd64
 
 const NFS: &str = "{install: [nfs-common]}";
 
-impl Site {
+impl PackageServer {
     const DEBIAN_NEEDS: Need = All(&[Self::NEEDS, Tool("apt-ftparchive"), Tool("dpkg-deb")]);
 
     fn debian() -> Self {
@@ -54,9 +54,9 @@ impl Site {
     }
 }
 
-#[test(needs = [Site::DEBIAN_NEEDS])]
+#[test(needs = [PackageServer::DEBIAN_NEEDS])]
 fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
-    let site = Site::debian();
+    let site = PackageServer::debian();
     for (packages, chosen) in [
         (NFS, "nfs-common=2.0 rpcbind=1.0"),
         (
@@ -90,9 +90,9 @@ fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
     assert_eq!(site.choose("{required: false}"), "");
 }
 
-#[test(needs = [Site::DEBIAN_NEEDS])]
+#[test(needs = [PackageServer::DEBIAN_NEEDS])]
 fn more_repositories_come_with_their_keys_also_from_var_files() {
-    let site = Site::debian();
+    let site = PackageServer::debian();
     let project = &site.stock.0;
     let url = format!("{}/flat", site.server.url());
     let with = |repository: &str| format!("{{install: [tool], repositories: [{{{repository}}}]}}");
@@ -140,9 +140,9 @@ fn more_repositories_come_with_their_keys_also_from_var_files() {
     assert_eq!(site.server.requests("stable/InRelease").len(), asked);
 }
 
-#[test(needs = [Site::DEBIAN_NEEDS])]
+#[test(needs = [PackageServer::DEBIAN_NEEDS])]
 fn a_mirror_takes_the_place_of_the_bases_and_the_lock_names_the_original() {
-    let site = Site::debian();
+    let site = PackageServer::debian();
     site.stock
         .change("put etc/apt/mirrors/main.list https://packages.invalid/debian");
     let mirror = format!(
@@ -161,9 +161,9 @@ fn a_mirror_takes_the_place_of_the_bases_and_the_lock_names_the_original() {
     assert_eq!(site.server.requests("rpcbind_1.0_amd64.deb").len(), 1);
 }
 
-#[test(needs = [Site::DEBIAN_NEEDS])]
+#[test(needs = [PackageServer::DEBIAN_NEEDS])]
 fn nothing_of_the_base_runs_here_and_its_sources_name_no_file_of_this_machine() {
-    let site = Site::debian();
+    let site = PackageServer::debian();
     let here = site.stock.0.root().display();
     site.stock.change(&format!(
         r#"put etc/apt/apt.conf.d/99hook 'APT::Update::Pre-Invoke {{"touch {here}/ran";}};'
@@ -183,9 +183,9 @@ fn nothing_of_the_base_runs_here_and_its_sources_name_no_file_of_this_machine() 
     assert!(!site.stock.0.path("ran").exists());
 }
 
-#[test(needs = [Site::DEBIAN_NEEDS])]
+#[test(needs = [PackageServer::DEBIAN_NEEDS])]
 fn each_fault_of_the_names_or_the_repository_has_its_own_message() {
-    let site = Site::debian();
+    let site = PackageServer::debian();
     site.assert_refused(
         "{install: [nfs-comon]}",
         &[
@@ -208,9 +208,9 @@ fn each_fault_of_the_names_or_the_repository_has_its_own_message() {
     site.assert_refused(NFS, &["has expired"]);
 }
 
-#[test(needs = [Site::DEBIAN_NEEDS])]
+#[test(needs = [PackageServer::DEBIAN_NEEDS])]
 fn the_lock_holds_its_versions_and_belongs_to_its_base() {
-    let site = Site::debian();
+    let site = PackageServer::debian();
     let nfs = format!("defaults.osPackages={NFS}");
     let fetch = |words: &str, code, says: &str| {
         let outcome = site.run(&format!("fetch {words}"), &[&nfs]);

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::Site;
+use super::PackageServer;
 use crate::cli::assert_has;
 use crate::support::Need::{self, All, Tool};
 use crate::support::Run;
@@ -35,7 +35,7 @@ for library in $(ldd /usr/bin/rpm /bin/sh | grep -o '/lib[^ ]*'); do install -D 
 rpm --root "$PWD" --dbpath /var/lib/rpm --install --justdb --nosignature ../site/rocky/9/x86_64/shell-1.0-*
 "#;
 
-impl Site {
+impl PackageServer {
     const ROCKY_NEEDS: Need = All(&[
         Self::NEEDS,
         Tool("dnf"),
@@ -57,7 +57,7 @@ impl Site {
     }
 }
 
-fn assert_choices_and_refusals(site: &Site) {
+fn assert_choices_and_refusals(site: &PackageServer) {
     assert_eq!(
         site.choose("{rpms: [nfs-utils=1.0], upgrade: true}"),
         "nfs-utils=1.0-1 rpcbind=1.0-1 shell=2.0-1"
@@ -79,7 +79,7 @@ fn assert_choices_and_refusals(site: &Site) {
 }
 
 /// nodebake detects a root that is too small before it installs anything.
-fn assert_a_full_root_is_refused(site: &Site, packages: &str) {
+fn assert_a_full_root_is_refused(site: &PackageServer, packages: &str) {
     let project = &site.stock.0;
     site.stock.sh("truncate -s 100M big");
     let too_much = [packages, "defaults.files=[{path: /big, source: big}]"];
@@ -99,9 +99,9 @@ fn assert_a_full_root_is_refused(site: &Site, packages: &str) {
     );
 }
 
-#[test(needs = [Site::ROCKY_NEEDS])]
+#[test(needs = [PackageServer::ROCKY_NEEDS])]
 fn rpms_are_chosen_from_a_signed_repository_and_installed_from_a_bundle() {
-    let site = Site::rocky();
+    let site = PackageServer::rocky();
     assert_choices_and_refusals(&site);
 
     let packages = ["defaults.osPackages={install: [nfs-utils], hold: [rpcbind]}"];

@@ -18,12 +18,12 @@ for name in ours other; do
 done"#;
 
 /// A base image, and a server that serves the project's folder `site`.
-struct Site {
+struct PackageServer {
     stock: Stock,
     server: Server,
 }
 
-impl Site {
+impl PackageServer {
     const NEEDS: Need = All(&[Stock::NEEDS, Tool("gpg")]);
 
     fn new() -> Self {

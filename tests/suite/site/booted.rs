@@ -10,7 +10,7 @@ use super::outside::{HOST, ISSUER, Outside, PROXY, REGISTRY};
 use crate::bake::sh;
 use crate::boot::api::Api;
 use crate::boot::roots;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::cli::assert_has;
 use crate::day_two::fleet::{self, CONTROL_PLANE, Etcd, Fleet};
 use crate::support::Need::{self, All, Lab, Tool};
@@ -194,7 +194,7 @@ fn read_secret_until(is_done: &AtomicBool, reader: &Api) -> usize {
 }
 
 /// Takes the control plane through the three phases of a key rotation, while another thread reads the Secret.
-fn rotate_key_while_reading(fleet: &Fleet, site: &Site, project: &Project) {
+fn rotate_key_while_reading(fleet: &Fleet, site: &TestNetwork, project: &Project) {
     let first_key = stored(fleet);
     let is_done = AtomicBool::new(false);
     let reader = Api::new(site, project, "1.34");
@@ -260,7 +260,7 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
             &format!("{name}.raw"),
         ]);
     }
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut fleet = Fleet::boot_baked(&site, &project, &names);
     assert_has(&project.read("admin.yaml"), &[VIP]);
     fleet.await_members(&CONTROL_PLANE);
@@ -288,7 +288,7 @@ fn the_hardened_example_keeps_its_address_and_its_secrets() {
     );
 }
 
-fn ssh(site: &Site, project: &Project, key: &str, command: &str) -> Outcome {
+fn ssh(site: &TestNetwork, project: &Project, key: &str, command: &str) -> Outcome {
     let mut ssh = site.network.command("ssh");
     ssh.args(
         "-F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -i"
@@ -353,7 +353,7 @@ fn assert_people_are_authenticated(api: &Api, project: &Project, outside: &Outsi
     );
 }
 
-fn assert_updates_bring_new_settings(fleet: &Fleet, site: &Site, project: &Project) {
+fn assert_updates_bring_new_settings(fleet: &Fleet, site: &TestNetwork, project: &Project) {
     let api = &fleet.api;
     make_secret(api);
     assert!(stored(fleet).starts_with("k8s") && !stored(fleet).contains("enc"));
@@ -387,7 +387,7 @@ fn assert_updates_bring_new_settings(fleet: &Fleet, site: &Site, project: &Proje
 #[test(tier = Site, needs = [NEEDS])]
 fn a_cluster_behind_a_proxy_lets_people_in_and_takes_new_settings() {
     let project = project(&["cp1", "pool"]);
-    let site = Site::create();
+    let site = TestNetwork::create();
     let outside = Outside::start(&site, &project);
     write_first_settings(&project);
     let copy = fleet::scratch_copy(&project);

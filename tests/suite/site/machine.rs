@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::bake::sh;
 use crate::boot::api::Api;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::boot::{roots, workload};
 use crate::cli::assert_has;
 use crate::support::{Project, Run, lab, rehearsal};
@@ -156,7 +156,7 @@ fn write_cloud_init_seed(project: &Project) {
 
 /// Runs a command on the machine as `user`, and returns stdout. It tries again until the machine accepts logins.
 fn run_over_ssh(
-    site: &Site,
+    site: &TestNetwork,
     project: &Project,
     started: Instant,
     user: &str,
@@ -217,7 +217,7 @@ fn a_machine_has_its_login_kernel_arguments_disk_and_bond() {
         switch(&project)
     );
     rehearsal::stop_before("the boot");
-    let site = Site::create();
+    let site = TestNetwork::create();
     let mut qemu = site.network.command("qemu-system-x86_64");
     let _machine = Machine {
         qemu: qemu

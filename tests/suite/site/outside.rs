@@ -9,7 +9,7 @@ use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, Ke
 use serde_json::{Value, json};
 
 use crate::bake::sh;
-use crate::boot::site::{GATEWAY, Site};
+use crate::boot::site::{GATEWAY, TestNetwork};
 use crate::support::{Project, Run, lab};
 
 pub const HOST: &str = "192.0.2.10";
@@ -39,7 +39,7 @@ fn write_oidc_provider(project: &Project) -> EcdsaKeyPair {
 }
 
 impl Outside {
-    pub fn start(site: &Site, project: &Project) -> Self {
+    pub fn start(site: &TestNetwork, project: &Project) -> Self {
         super::new_ca(project, "company");
         sh(
             project,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{nodebake, refused, thirty_sites};
 use crate::bake::{sh, small};
 use crate::cli::assert_has;
-use crate::fetch::site::{Site, online};
+use crate::fetch::site::{Upstreams, online};
 use crate::stock::Stock;
 use crate::support::{Project, Run};
 use crate::windows::disk::Base;
@@ -186,7 +186,7 @@ fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
 
 #[test]
 fn sites_share_a_lock_file_and_a_bundle_and_a_link_to_the_file_stays() {
-    let site = Site::new();
+    let site = Upstreams::new();
     let project = &site.project;
     let each = three_sites(project, "artifacts: {pull: [registry.k8s.io/more:1]}");
     site.mirror.image(

@@ -10,7 +10,7 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::boot::api::Api;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::packer::harness::path_with;
 use crate::support::{Outcome, Project, Run, rehearsal};
 
@@ -18,11 +18,11 @@ use crate::support::{Outcome, Project, Run, rehearsal};
 pub struct Trial<'a> {
     pub outcome: Outcome,
     project: &'a Project,
-    site: Site,
+    site: TestNetwork,
 }
 
 /// Gives the project to the user nobody, and returns the command `nodebake try WORDS --logs logs` for that user.
-pub fn command(site: &Site, project: &Project, words: &str) -> Command {
+pub fn command(site: &TestNetwork, project: &Project, words: &str) -> Command {
     let _ = fs::remove_dir_all(project.path("logs"));
     if !project.path("nodebake").exists() {
         fs::copy(env!("CARGO_BIN_EXE_nodebake"), project.path("nodebake")).unwrap();
@@ -41,7 +41,7 @@ pub fn command(site: &Site, project: &Project, words: &str) -> Command {
 }
 
 /// Runs `nodebake try` with a qemu that only says that it was started, by when all the inputs are accepted.
-fn rehearse(site: &Site, project: &Project, words: &str) {
+fn rehearse(site: &TestNetwork, project: &Project, words: &str) {
     const STARTED: &str = "the stand-in for qemu was started";
     let script = format!("#!/bin/sh\necho '{STARTED}' >&2\nexit 1\n");
     let qemu = project.write("stand-in/qemu-system-x86_64", script);
@@ -55,7 +55,7 @@ fn rehearse(site: &Site, project: &Project, words: &str) {
 
 impl<'a> Trial<'a> {
     pub fn run(project: &'a Project, words: &str) -> Self {
-        let site = Site::create();
+        let site = TestNetwork::create();
         if rehearsal::is_on() {
             rehearse(&site, project, words);
         }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Trial;
 use super::booted::bake;
 use crate::bake::sh;
-use crate::boot::site::Site;
+use crate::boot::site::TestNetwork;
 use crate::cli::assert_has;
 use crate::support::{Project, lab};
 
@@ -49,7 +49,7 @@ fn what_cannot_run_a_pod_is_told_quickly_and_no_process_is_left() {
     bake(&project, "--all --thin --skip-tags artifacts -o images");
     assert_bad_arguments_are_refused(&project);
 
-    let site = Site::create();
+    let site = TestNetwork::create();
     let words = "--all images --limit !w --allow-backing-file --memory 256";
     let machines = || {
         sh(

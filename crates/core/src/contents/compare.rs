@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::item::{Body, Contents, File, Item, Key, Shape};
 use crate::digest::Digest;
-use crate::plan::{Draft, FileKind, HostFile, Lines, Reference, UnknownPart, Unresolved};
+use crate::plan::{FileKind, HostFile, Lines, PartialContent, Reference, UnknownPart, Unresolved};
 use crate::report::Cancellation;
 
 /// A function that returns the digest of a host file, perhaps from a cache. It is never given a secret.
@@ -221,7 +221,7 @@ fn compare_with_unresolved(
 }
 
 /// Whether `bytes` match the part of the file that `draft` knows.
-fn fits(draft: &Draft, bytes: &[u8]) -> bool {
+fn fits(draft: &PartialContent, bytes: &[u8]) -> bool {
     draft.known_part(&draft.bytes) == draft.known_part(bytes)
 }
 

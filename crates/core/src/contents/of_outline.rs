@@ -11,7 +11,7 @@ use crate::digest::Digest;
 use crate::error::refuse;
 use crate::plan::{
     Access, Action, Content, Description, Entry, FileKind, HostFile, ImagePath, Invariants, Lines,
-    OnChange, Outline, Reference, Setting, Subject, Unresolved, windows,
+    OnChange, Outline, RecordedNode, Reference, Setting, Unresolved, windows,
 };
 use crate::platform::Os;
 use crate::record::VOLATILE;
@@ -78,7 +78,7 @@ impl<'a> Contents<'a> {
     /// Adds the item that describes the node itself. It is derived, as nearly all of it shows in some file too.
     pub(super) fn add_node(
         &mut self,
-        subject: Option<&Subject>,
+        subject: Option<&RecordedNode>,
         invariants: Option<&Invariants>,
     ) -> Result<()> {
         let (Some(subject), Some(invariants)) = (subject, invariants) else {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{Descriptor, Document, ImageName, MAX_DOCUMENT, Platform, normalize};
 use crate::digest::Digest;
 use crate::platform::{Arch, Os};
-use crate::untar::Meter;
+use crate::untar::HeaderLimit;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_METADATA: u64 = 32 << 20;
@@ -56,7 +56,7 @@ impl Archive {
         let size = file.metadata()?.len();
         let mut reader = BufReader::new(file);
         let gzipped = reader.fill_buf()?.starts_with(&GZIP_MAGIC);
-        let meter = Meter::default();
+        let meter = HeaderLimit::default();
         let members = if gzipped {
             let limit = size.saturating_mul(MAX_EXPANSION).max(MAX_METADATA);
             let reader = meter.on(flate2::bufread::MultiGzDecoder::new(reader));

@@ -25,12 +25,12 @@ pub struct Invariants {
 
 keywords! {
     /// A program whose running version is checked before an update.
-    Running { Kubelet = "kubelet", ApiServer = "api-server", Etcd = "etcd" }
+    RunningProgram { Kubelet = "kubelet", ApiServer = "api-server", Etcd = "etcd" }
 }
 
 /// The versions of a running program that rule an update out.
 pub struct Barrier {
-    pub running: Running,
+    pub running: RunningProgram,
     /// The versions, as [`version_number`] gives them.
     pub versions: Range<u64>,
     /// The text completes "It runs version X, and …".
@@ -93,7 +93,7 @@ impl Invariants {
     }
 
     /// Returns the first barrier that forbids an update to these invariants while a program runs at `version`.
-    pub fn barrier(&self, running: Running, version: &Version) -> Option<Barrier> {
+    pub fn barrier(&self, running: RunningProgram, version: &Version) -> Option<Barrier> {
         let number = version_number(version);
         let mut barriers = self.barriers().into_iter();
         barriers.find(|barrier| barrier.running == running && barrier.versions.contains(&number))
@@ -103,7 +103,7 @@ impl Invariants {
     pub fn barriers(&self) -> Vec<Barrier> {
         let wanted = self.kubernetes.minor.min(LAST_MINOR);
         let mut barriers = vec![Barrier {
-            running: Running::Kubelet,
+            running: RunningProgram::Kubelet,
             versions: minors(wanted + 1..LAST_MINOR),
             cause: format!("Kubernetes cannot go back to 1.{wanted}"),
             remedy:
@@ -112,12 +112,12 @@ impl Invariants {
         }];
         let roles = self.fixed.get(Self::ROLES).and_then(Option::as_deref);
         if roles == Some(Self::CONTROL_PLANE) {
-            barriers.extend(self.skipped_minors(Running::Kubelet));
-            barriers.extend(self.skipped_minors(Running::ApiServer));
+            barriers.extend(self.skipped_minors(RunningProgram::Kubelet));
+            barriers.extend(self.skipped_minors(RunningProgram::ApiServer));
         } else {
             // A worker may skip minors to catch up with the control plane, but may not be newer than it.
             barriers.push(Barrier {
-                running: Running::ApiServer,
+                running: RunningProgram::ApiServer,
                 versions: minors(0..wanted),
                 cause: format!("is too old for this node's 1.{wanted}"),
                 remedy: "update the control-plane nodes first".into(),
@@ -128,7 +128,7 @@ impl Invariants {
     }
 
     /// A barrier for each minor from which the control plane cannot reach this one in one update.
-    pub fn skipped_minors(&self, running: Running) -> impl Iterator<Item = Barrier> {
+    pub fn skipped_minors(&self, running: RunningProgram) -> impl Iterator<Item = Barrier> {
         let wanted = self.kubernetes.minor.min(LAST_MINOR);
         (OLDEST_KUBERNETES..wanted.saturating_sub(1)).map(move |minor| Barrier {
             running,
@@ -142,7 +142,7 @@ impl Invariants {
 fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
     let minor = wanted.minor.min(LAST_MINOR);
     let barrier = |versions, first_step: String| Barrier {
-        running: Running::Etcd,
+        running: RunningProgram::Etcd,
         versions,
         cause: format!("cannot go from there to {}", wanted.bare()),
         remedy: format!("{first_step}, with cluster.etcd.version"),

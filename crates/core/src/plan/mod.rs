@@ -15,8 +15,8 @@ mod outline;
 mod packages;
 mod pods;
 mod readers;
+mod recorded_node;
 mod setting;
-mod subject;
 pub mod windows;
 
 pub use crate::values::ImagePath;
@@ -29,13 +29,15 @@ pub use describe::Description;
 pub use edit::Edit;
 pub use entries::{Entry, IDENTITY_STEPS, Plan};
 pub use images::{HeldImage, ImageArchive, Preload};
-pub use invariants::{Barrier, Invariants, Running, least_etcd_patch_for_upgrade, version_number};
+pub use invariants::{
+    Barrier, Invariants, RunningProgram, least_etcd_patch_for_upgrade, version_number,
+};
 pub use on_change::{Effect, OnChange};
-pub use outline::{Draft, Outline, Reference, Syntax, UnknownPart, Unresolved};
+pub use outline::{Outline, PartialContent, Reference, Syntax, UnknownPart, Unresolved};
 pub use packages::{
     LOCKED_PACKAGES, MissingRequirement, PackageFile, PackageRequest, PackageSet, Packages, Remedy,
 };
 pub use pods::{Health, StaticPod};
 pub use readers::Readers;
+pub use recorded_node::{PodNetwork, RecordedNode};
 pub use setting::{Lines, Setting};
-pub use subject::{PodNetwork, Subject};

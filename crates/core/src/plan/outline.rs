@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Access, Action, Content, Coverage, Effect, Entry, FileKind, ImagePath, Invariants, Lines,
-    MissingRequirement, OnChange, Packages, Plan, Setting, Subject,
+    MissingRequirement, OnChange, Packages, Plan, RecordedNode, Setting,
 };
 use crate::digest::Digest;
 use crate::secrets::SecretSource;
@@ -22,7 +22,7 @@ pub struct Outline {
     pub services: BTreeMap<String, Option<ImagePath>>,
     pub packages: Packages,
     pub lacks: Vec<MissingRequirement>,
-    pub subject: Option<Subject>,
+    pub subject: Option<RecordedNode>,
     pub invariants: Option<Invariants>,
     /// The settings, by the names that users know them by.
     pub settings: BTreeMap<String, Setting>,
@@ -49,17 +49,17 @@ pub struct Unresolved {
     pub on_change: OnChange,
     /// Whether a setting names the file's source, so that comparing the setting shows whether the file changes.
     pub follows_setting: bool,
-    pub draft: Option<Draft>,
+    pub draft: Option<PartialContent>,
 }
 
 /// The known part of an unresolved file.
 #[derive(Clone, PartialEq)]
-pub struct Draft {
+pub struct PartialContent {
     pub bytes: Vec<u8>,
     pub unknown: UnknownPart,
 }
 
-impl Draft {
+impl PartialContent {
     /// The part of `bytes` that this draft can be compared with.
     pub fn known_part(&self, bytes: &[u8]) -> Vec<u8> {
         let UnknownPart::Lines(starts) = self.unknown else {

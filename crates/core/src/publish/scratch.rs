@@ -34,7 +34,7 @@ impl Scratch {
 
     /// A scratch directory with room for a disk image. `/tmp` may lack that, as it is often in
     /// memory.
-    pub fn roomy() -> Result<Self> {
+    pub fn for_disk_images() -> Result<Self> {
         let dir = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
         Self::within(Path::new(&dir.unwrap_or("/var/tmp".into())))
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::document::versioned_json;
 use crate::plan::{
-    Access, Coverage, Edit, FileKind, ImagePath, Invariants, OnChange, Setting, Subject,
+    Access, Coverage, Edit, FileKind, ImagePath, Invariants, OnChange, RecordedNode, Setting,
 };
 use crate::platform::Os;
 
@@ -33,7 +33,7 @@ const COPIES: &str = "/etc/nodebake/replaced";
 pub struct Record {
     version: u32,
     /// The node that the image was baked for. It is `None` in the record of an earlier release.
-    pub node: Option<Subject>,
+    pub node: Option<RecordedNode>,
     /// The versions of nodebake, of Kubernetes, and of the other components whose versions are
     /// known.
     pub versions: BTreeMap<String, String>,

@@ -25,7 +25,7 @@ pub struct Filesystem<V> {
 
 /// What a line of fstab mounts.
 #[derive(Debug, PartialEq)]
-pub enum Origin<'a, V> {
+pub enum MountSource<'a, V> {
     Volume(&'a V),
     /// Another directory of the same tree.
     Directory(&'a Path),
@@ -59,15 +59,18 @@ pub fn lines(root: &dyn ReadFs) -> Result<Vec<Line>> {
 }
 
 /// Finds what `source` names. Of two filesystems with one name, the earlier in the list is taken.
-pub fn origin<'a, V>(source: &'a Source, filesystems: &'a [Filesystem<V>]) -> Origin<'a, V> {
+pub fn source_of<'a, V>(
+    source: &'a Source,
+    filesystems: &'a [Filesystem<V>],
+) -> MountSource<'a, V> {
     let named = filesystems
         .iter()
         .find(|filesystem| filesystem.is_named_by(source));
     match (source, named) {
-        (_, Some(filesystem)) => Origin::Volume(&filesystem.volume),
-        (Source::Bind(dir), None) => Origin::Directory(dir),
-        (Source::Tag(..) | Source::Partition(_), None) => Origin::Unlisted,
-        (Source::Mapped(_) | Source::Elsewhere, None) => Origin::Elsewhere,
+        (_, Some(filesystem)) => MountSource::Volume(&filesystem.volume),
+        (Source::Bind(dir), None) => MountSource::Directory(dir),
+        (Source::Tag(..) | Source::Partition(_), None) => MountSource::Unlisted,
+        (Source::Mapped(_) | Source::Elsewhere, None) => MountSource::Elsewhere,
     }
 }
 

@@ -13,7 +13,7 @@ use crate::plan::ImagePath;
 const SLACK_BLOCKS: u64 = 64;
 
 /// What the changes need of one filesystem.
-struct Needs {
+struct SpaceNeeded {
     /// The bytes that the new files take.
     written: u64,
     /// The bytes that first boot will add.
@@ -53,7 +53,7 @@ pub fn check_space(
                 later = later.saturating_add(*bytes);
             }
         }
-        let needs = Needs {
+        let needs = SpaceNeeded {
             written,
             later,
             files,
@@ -68,10 +68,10 @@ pub fn check_space(
 fn check_filesystem(
     fs: &dyn ReadFs,
     space: &Space,
-    needs: &Needs,
+    needs: &SpaceNeeded,
     to_remove: Vec<PathBuf>,
 ) -> Result<()> {
-    let &Needs {
+    let &SpaceNeeded {
         written,
         later,
         files,

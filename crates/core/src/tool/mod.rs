@@ -20,7 +20,7 @@ pub const POLL: Duration = Duration::from_millis(2);
 pub type ToolOutput = Result<String, String>;
 
 /// A running program, which is killed when this is dropped.
-pub struct Running {
+pub struct Process {
     name: String,
     child: Child,
     stdout: File,
@@ -28,7 +28,7 @@ pub struct Running {
     is_detached: bool,
 }
 
-impl Running {
+impl Process {
     /// Starts a program. `remedy` says how to install it.
     pub fn start(command: &mut Command, remedy: &str) -> Result<Self> {
         sys::end_with_this_thread(command);
@@ -109,7 +109,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for Process {
     fn drop(&mut self) {
         if !self.is_detached {
             let _ = self.child.kill().and_then(|()| self.child.wait());

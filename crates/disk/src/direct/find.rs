@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nodebake_core::facts;
-use nodebake_core::rootfs::mounting::{self, Filesystem, Origin};
+use nodebake_core::rootfs::mounting::{self, Filesystem, MountSource};
 use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::fat::Fat;
@@ -55,14 +55,19 @@ impl Layout {
         let filesystems = volumes.filesystems()?;
         let lines = mounting::lines(&ExtFiles::to_read(&layout)?)?;
         for line in &lines {
-            let origin = mounting::origin(&line.source, &filesystems);
-            layout.add(&line.target, origin, volumes.has_foreign)?;
+            let source_of = mounting::source_of(&line.source, &filesystems);
+            layout.add(&line.target, source_of, volumes.has_foreign)?;
         }
         Ok(layout)
     }
 
     /// Records one line of fstab, which mounts `origin` on `target`.
-    fn add(&mut self, target: &Path, origin: Origin<Readable>, has_foreign: bool) -> Result<()> {
+    fn add(
+        &mut self,
+        target: &Path,
+        source_of: MountSource<Readable>,
+        has_foreign: bool,
+    ) -> Result<()> {
         let shown = target.display();
         let refusal = |what: &str| unsupported(&self.name, format!("mounts {shown} {what}"));
         if self
@@ -76,9 +81,9 @@ impl Layout {
             let tree: &dyn ReadFs = &ExtFiles::to_read(self)?;
             (tree.resolve(target)?, tree.find(target)?)
         };
-        match origin {
-            Origin::Directory(_) => return Err(refusal("from another directory")),
-            Origin::Volume(&Readable::Ext(volume)) => {
+        match source_of {
+            MountSource::Directory(_) => return Err(refusal("from another directory")),
+            MountSource::Volume(&Readable::Ext(volume)) => {
                 if found.is_none_or(|(_, stat)| stat.kind != Kind::Directory) {
                     return Err(refusal("on a path that is not a directory"));
                 }
@@ -91,12 +96,14 @@ impl Layout {
                 let volume = volume.clone();
                 self.mounts.push(ExtMount { point, volume });
             }
-            Origin::Volume(&Readable::Fat(fat)) => {
+            MountSource::Volume(&Readable::Fat(fat)) => {
                 let fat = Some(fat.clone());
                 self.foreign.push(ForeignMount { point, fat });
             }
-            Origin::Unlisted if has_foreign => self.foreign.push(ForeignMount { point, fat: None }),
-            Origin::Unlisted | Origin::Elsewhere => self.covered.push(point),
+            MountSource::Unlisted if has_foreign => {
+                self.foreign.push(ForeignMount { point, fat: None })
+            }
+            MountSource::Unlisted | MountSource::Elsewhere => self.covered.push(point),
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use nodebake_core::error::bad_input;
 use nodebake_core::publish::{self, Scratch};
 use nodebake_core::report::Cancellation;
 use nodebake_core::sparse;
-use nodebake_core::tool::{Running, ToolOutput};
+use nodebake_core::tool::{Process, ToolOutput};
 
 use super::layout::Layout;
 use super::refusal::{DirectCannot, unsupported};
@@ -38,7 +38,7 @@ pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellatio
     let window = disk.moved_to(root.window.range.start..end);
     // resize2fs truncates a file to the size of the filesystem, even if the filesystem starts at an
     // offset. So it works on a copy of the blocks that are in use.
-    let scratch = Scratch::roomy()?;
+    let scratch = Scratch::for_disk_images()?;
     let path = scratch.path().join(COPY);
     let file = publish::create(&path, true)?;
     file.set_len(window.size())?;
@@ -121,7 +121,7 @@ fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<ToolOu
     // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
     command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");
     let remedy = "--size needs it, so install e2fsprogs, or use --engine guestfs";
-    Running::start(&mut command, remedy)
+    Process::start(&mut command, remedy)
         .context(DirectCannot("grow the disk".into()))?
         .finish(cancellation)
 }

@@ -10,9 +10,9 @@ use anyhow::{Result, ensure};
 
 use super::stream::Stream;
 use crate::qcow2::{COMPRESSED, ENTRIES_PER_TABLE, READS_AS_ZEROS, SECTORS_SHIFT};
-use crate::{CLUSTER, Held, View};
+use crate::{CLUSTER_BYTES, ClusterEncoding, View};
 
-const COUNTS_PER_BLOCK: u64 = CLUSTER / 2;
+const COUNTS_PER_BLOCK: u64 = CLUSTER_BYTES / 2;
 /// Marks a cluster whose refcount is exactly one.
 const COPIED: u64 = 1 << 63;
 const HEADER_LENGTH: u32 = 104;
@@ -32,7 +32,7 @@ pub struct Qcow2Writer<'a> {
     backing: Option<Backing<'a>>,
     /// The clusters of each L2 table, by the table's number. They are in order, each with its
     /// offset on the disk.
-    tables: BTreeMap<u64, Vec<(u64, Held<'a>)>>,
+    tables: BTreeMap<u64, Vec<(u64, ClusterEncoding<'a>)>>,
     /// The lengths of the file's parts, in clusters.
     l1: u64,
     refcount_table: u64,
@@ -60,20 +60,20 @@ impl<'a> Qcow2Writer<'a> {
         for &start in clusters {
             let held = disk.held(start)?;
             match &held {
-                Held::Zeros if backing.is_none() => continue,
-                Held::Zeros => {}
-                Held::Plain => plain += 1,
-                Held::Packed(_, range) => packed += range.end - range.start,
+                ClusterEncoding::Zeros if backing.is_none() => continue,
+                ClusterEncoding::Zeros => {}
+                ClusterEncoding::Plain => plain += 1,
+                ClusterEncoding::Packed(_, range) => packed += range.end - range.start,
             }
             tables
-                .entry(start / CLUSTER / ENTRIES_PER_TABLE)
+                .entry(start / CLUSTER_BYTES / ENTRIES_PER_TABLE)
                 .or_default()
                 .push((start, held));
         }
         // An L1 cluster points to L2 tables, each of which points to data clusters.
         let l1 = disk
             .size()
-            .div_ceil(CLUSTER * ENTRIES_PER_TABLE * ENTRIES_PER_TABLE)
+            .div_ceil(CLUSTER_BYTES * ENTRIES_PER_TABLE * ENTRIES_PER_TABLE)
             .max(1);
         let mut file = Self {
             disk,
@@ -83,10 +83,10 @@ impl<'a> Qcow2Writer<'a> {
             refcount_table: 1,
             refcount_blocks: 1,
             plain,
-            packed: packed.div_ceil(CLUSTER),
+            packed: packed.div_ceil(CLUSTER_BYTES),
         };
         // The refcounts count their own clusters too.
-        while file.refcount_blocks * COUNTS_PER_BLOCK < file.size() / CLUSTER {
+        while file.refcount_blocks * COUNTS_PER_BLOCK < file.size() / CLUSTER_BYTES {
             file.refcount_blocks += 1;
             file.refcount_table = file.refcount_blocks.div_ceil(ENTRIES_PER_TABLE);
         }
@@ -95,7 +95,7 @@ impl<'a> Qcow2Writer<'a> {
 
     /// The size of the file, in bytes.
     pub fn size(&self) -> u64 {
-        (self.first_table() + self.tables.len() as u64 + self.plain + self.packed) * CLUSTER
+        (self.first_table() + self.tables.len() as u64 + self.plain + self.packed) * CLUSTER_BYTES
     }
 
     fn first_table(&self) -> u64 {
@@ -107,20 +107,22 @@ impl<'a> Qcow2Writer<'a> {
         let first_packed = first_plain + self.plain;
         let mut counts = vec![1u16; first_packed as usize];
         counts.resize((first_packed + self.packed) as usize, 0);
-        let mut plain = first_plain * CLUSTER;
-        let mut packed = first_packed * CLUSTER;
+        let mut plain = first_plain * CLUSTER_BYTES;
+        let mut packed = first_packed * CLUSTER_BYTES;
         let clusters = || self.tables.values().flatten();
         let entries = clusters().map(|(_, held)| match held {
-            Held::Zeros => READS_AS_ZEROS,
-            Held::Plain => {
-                plain += CLUSTER;
-                (plain - CLUSTER) | COPIED
+            ClusterEncoding::Zeros => READS_AS_ZEROS,
+            ClusterEncoding::Plain => {
+                plain += CLUSTER_BYTES;
+                (plain - CLUSTER_BYTES) | COPIED
             }
-            Held::Packed(_, range) => {
+            ClusterEncoding::Packed(_, range) => {
                 let first = packed;
                 let last = packed + range.end - range.start - 1;
                 packed = last + 1;
-                for count in &mut counts[(first / CLUSTER) as usize..=(last / CLUSTER) as usize] {
+                for count in
+                    &mut counts[(first / CLUSTER_BYTES) as usize..=(last / CLUSTER_BYTES) as usize]
+                {
                     *count = count.saturating_add(1);
                 }
                 COMPRESSED | (last / 512 - first / 512) << SECTORS_SHIFT | first
@@ -129,10 +131,14 @@ impl<'a> Qcow2Writer<'a> {
         let mut entries = entries.collect::<Vec<_>>().into_iter();
 
         write_padded(out, self.header(), 1)?;
-        let places = (self.first_table()..).map(|cluster| (cluster * CLUSTER) | COPIED);
+        let places = (self.first_table()..).map(|cluster| (cluster * CLUSTER_BYTES) | COPIED);
         write_padded(out, table(self.tables.keys().copied().zip(places)), self.l1)?;
-        let blocks = (0..self.refcount_blocks)
-            .map(|block| (block, (1 + self.l1 + self.refcount_table + block) * CLUSTER));
+        let blocks = (0..self.refcount_blocks).map(|block| {
+            (
+                block,
+                (1 + self.l1 + self.refcount_table + block) * CLUSTER_BYTES,
+            )
+        });
         write_padded(out, table(blocks), self.refcount_table)?;
         write_padded(
             out,
@@ -145,14 +151,16 @@ impl<'a> Qcow2Writer<'a> {
         for members in self.tables.values() {
             let indices = members
                 .iter()
-                .map(|(start, _)| start / CLUSTER % ENTRIES_PER_TABLE);
+                .map(|(start, _)| start / CLUSTER_BYTES % ENTRIES_PER_TABLE);
             write_padded(out, table(indices.zip(&mut entries)), 1)?;
         }
-        for (start, _) in clusters().filter(|(_, held)| matches!(held, Held::Plain)) {
-            out.fill(CLUSTER as usize, |bytes| self.disk.read_at(bytes, *start))?;
+        for (start, _) in clusters().filter(|(_, held)| matches!(held, ClusterEncoding::Plain)) {
+            out.fill(CLUSTER_BYTES as usize, |bytes| {
+                self.disk.read_at(bytes, *start)
+            })?;
         }
         for (_, held) in clusters() {
-            if let Held::Packed(file, range) = held {
+            if let ClusterEncoding::Packed(file, range) = held {
                 out.fill((range.end - range.start) as usize, |bytes| {
                     file.read_exact_at(bytes, range.start)
                 })?;
@@ -173,13 +181,13 @@ impl<'a> Qcow2Writer<'a> {
             &3u32.to_be_bytes(),
             &name_offset.to_be_bytes(),
             &(name.len() as u32).to_be_bytes(),
-            &CLUSTER.ilog2().to_be_bytes(),
+            &CLUSTER_BYTES.ilog2().to_be_bytes(),
             &self.disk.size().to_be_bytes(),
             // There is no encryption.
             &[0; 4],
-            &(self.disk.size().div_ceil(CLUSTER * ENTRIES_PER_TABLE) as u32).to_be_bytes(),
-            &CLUSTER.to_be_bytes(),
-            &((1 + self.l1) * CLUSTER).to_be_bytes(),
+            &(self.disk.size().div_ceil(CLUSTER_BYTES * ENTRIES_PER_TABLE) as u32).to_be_bytes(),
+            &CLUSTER_BYTES.to_be_bytes(),
+            &((1 + self.l1) * CLUSTER_BYTES).to_be_bytes(),
             &(self.refcount_table as u32).to_be_bytes(),
             // There are no snapshots and no features.
             &[0; 36],
@@ -214,6 +222,6 @@ fn table(entries: impl Iterator<Item = (u64, u64)>) -> Vec<u8> {
 
 /// Writes `bytes`, padded with zeros to a length of `clusters`.
 fn write_padded(out: &mut Stream, mut bytes: Vec<u8>, clusters: u64) -> Result<()> {
-    bytes.resize((clusters * CLUSTER) as usize, 0);
+    bytes.resize((clusters * CLUSTER_BYTES) as usize, 0);
     out.put(&bytes)
 }

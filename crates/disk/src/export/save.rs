@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 use super::qcow2::{Backing, Qcow2Writer};
 use super::stream::{Stream, StreamOptions};
 use super::{Machine, ids};
-use crate::{CLUSTER, View, WORK_FILE, qemu_img};
+use crate::{CLUSTER_BYTES, View, WORK_FILE, qemu_img};
 
 /// How much of a disk is read at once.
 pub const PIECE: usize = 1 << 20;
@@ -103,16 +103,16 @@ impl Saver<'_> {
         }
         super::sys::start_writeback(&file);
         let written = disk.written_after(0);
-        let mut cluster = vec![0; CLUSTER as usize];
-        self.add_to_total(written.len() as u64 * CLUSTER);
+        let mut cluster = vec![0; CLUSTER_BYTES as usize];
+        self.add_to_total(written.len() as u64 * CLUSTER_BYTES);
         for offset in written {
             disk.read_at(&mut cluster, offset)?;
             if sparse::is_zero(&cluster) {
-                sparse::zero(&file, offset..offset + CLUSTER)?;
+                sparse::zero(&file, offset..offset + CLUSTER_BYTES)?;
             } else {
                 file.write_all_at(&cluster, offset)?;
             }
-            self.advance(CLUSTER)?;
+            self.advance(CLUSTER_BYTES)?;
         }
         Ok(file.set_len(disk.size())?)
     }

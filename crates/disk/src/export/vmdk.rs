@@ -16,10 +16,10 @@ use rayon::prelude::*;
 
 use super::save::{Image, Saved, Saver};
 use super::stream::{Stream, StreamOptions};
-use crate::{CLUSTER, View};
+use crate::{CLUSTER_BYTES, View};
 
 const SECTOR: usize = 512;
-const GRAIN_SECTORS: u64 = CLUSTER / SECTOR as u64;
+const GRAIN_SECTORS: u64 = CLUSTER_BYTES / SECTOR as u64;
 const GRAINS_PER_TABLE: u64 = 512;
 const DESCRIPTOR_SECTORS: u64 = 20;
 /// These flags say that the header's line ends are a check, that grains are compressed, and that
@@ -61,15 +61,15 @@ pub fn write(
     stream_options: StreamOptions,
 ) -> Saved {
     let used: Vec<_> = disk.used()?.into_iter().collect();
-    saver.add_to_total(used.len() as u64 * CLUSTER);
+    saver.add_to_total(used.len() as u64 * CLUSTER_BYTES);
     let pool = compress::processors()?;
     let capacity = disk.size().div_ceil(SECTOR as u64);
-    let table_of = |start: &u64| (start / CLUSTER / GRAINS_PER_TABLE) as usize;
+    let table_of = |start: &u64| (start / CLUSTER_BYTES / GRAINS_PER_TABLE) as usize;
     Stream::write(file, stream_options, &|_| Ok(()), |out| {
         let mut out = Sectors { out, written: 0 };
         let mut front = header(capacity, DIRECTORY_AT_END);
         front.extend(descriptor(name, capacity, saver.id_of(Path::new(name))).bytes());
-        front.resize(CLUSTER as usize, 0);
+        front.resize(CLUSTER_BYTES as usize, 0);
         out.put(&front)?;
         let tables = capacity.div_ceil(GRAIN_SECTORS * GRAINS_PER_TABLE);
         let mut directory = vec![[0; 4]; tables as usize];
@@ -80,7 +80,7 @@ pub fn write(
             let mut number = None;
             for (start, grain) in starts.iter().zip(grains) {
                 if let Some(grain) = grain {
-                    let index = (start / CLUSTER % GRAINS_PER_TABLE) as usize;
+                    let index = (start / CLUSTER_BYTES % GRAINS_PER_TABLE) as usize;
                     table[index] = out.put(&grain)?.to_le_bytes();
                     number = Some(table_of(start));
                 }
@@ -88,7 +88,7 @@ pub fn write(
             if let Some(entry) = number.and_then(|number| directory.get_mut(number)) {
                 *entry = out.mark(Marker::Table, table.as_flattened())?.to_le_bytes();
             }
-            saver.advance(starts.len() as u64 * CLUSTER)?;
+            saver.advance(starts.len() as u64 * CLUSTER_BYTES)?;
         }
         let place = out.mark(Marker::Directory, directory.as_flattened())?;
         out.mark(Marker::Footer, &header(capacity, place.into()))?;
@@ -116,7 +116,7 @@ impl Sectors<'_, '_> {
 
 /// Returns a compressed grain with its marker, or `None` if the grain is all zeros.
 fn grain(disk: &View, start: u64) -> Result<Option<Vec<u8>>> {
-    let length = disk.size().saturating_sub(start).min(CLUSTER) as usize;
+    let length = disk.size().saturating_sub(start).min(CLUSTER_BYTES) as usize;
     let mut bytes = vec![0; length.next_multiple_of(SECTOR)];
     disk.read_at(&mut bytes, start)?;
     if sparse::is_zero(&bytes) {

@@ -7,7 +7,7 @@ use nodebake_core::error::bad_input;
 use nodebake_core::facts;
 use nodebake_core::rootfs::Kind;
 use nodebake_core::rootfs::fstab::{DM_UUID, Line, Source};
-use nodebake_core::rootfs::mounting::{self, Filesystem, Origin};
+use nodebake_core::rootfs::mounting::{self, Filesystem, MountSource};
 
 use super::appliance::{SYSROOT, in_sysroot, quote};
 use super::files::Files;
@@ -75,8 +75,8 @@ impl Mounts {
         let lines = mounting::lines(&Files::new(appliance, Vec::new()))?;
         let filesystems = filesystems(appliance, volumes, &lines)?;
         for line in &lines {
-            let origin = mounting::origin(&line.source, &filesystems);
-            mounts.add(appliance, line, origin, name)?;
+            let source_of = mounting::source_of(&line.source, &filesystems);
+            mounts.add(appliance, line, source_of, name)?;
         }
         Ok(Some(mounts))
     }
@@ -92,7 +92,7 @@ impl Mounts {
         &mut self,
         appliance: &Appliance,
         line: &Line,
-        origin: Origin<&Volume>,
+        source_of: MountSource<&Volume>,
         name: &str,
     ) -> Result<()> {
         let files = Files::new(appliance, Vec::new());
@@ -103,15 +103,15 @@ impl Mounts {
                 .map(|(real, _)| real))
         };
         let target = files.view().resolve(&line.target)?;
-        let command = match origin {
-            Origin::Directory(source) => directory(source)?.map(|source| {
+        let command = match source_of {
+            MountSource::Directory(source) => directory(source)?.map(|source| {
                 format!(
                     "mount --bind {} {}",
                     in_sysroot(&source),
                     in_sysroot(&target)
                 )
             }),
-            Origin::Volume(volume) if is_linux(volume) || volume.kind == "vfat" => {
+            MountSource::Volume(volume) if is_linux(volume) || volume.kind == "vfat" => {
                 let subvolume = line
                     .options
                     .iter()
@@ -134,12 +134,12 @@ impl Mounts {
         let mounted = command
             .as_ref()
             .map(|command| appliance.sh(&format!("{make}{command}")));
-        match (mounted, origin) {
+        match (mounted, source_of) {
             (Some(Ok(_)), _) => {
                 self.commands.extend(command);
                 self.mount_points.push(target);
             }
-            (Some(Err(error)), Origin::Volume(volume)) if is_linux(volume) => {
+            (Some(Err(error)), MountSource::Volume(volume)) if is_linux(volume) => {
                 return Err(unmountable(appliance, name, volume, error));
             }
             _ => self.covered.push(target),

@@ -18,7 +18,7 @@ use nodebake_core::sparse;
 use serde_json::{Value, json};
 
 use super::base::Base;
-use super::working::{CLUSTER, Layer, View};
+use super::working::{CLUSTER_BYTES, Layer, View};
 
 /// The version of the cache entries, which is a part of every key. Raise its number whenever the
 /// work of a stage changes.
@@ -168,7 +168,7 @@ fn key_part(action: &Action) -> Result<Value> {
 
 fn write(file: &File, key: &Digest, view: &View, report: &dyn Reporter) -> Result<()> {
     let mut out = CrcWriter::new(BufWriter::new(file));
-    let mut cluster = vec![0; CLUSTER as usize];
+    let mut cluster = vec![0; CLUSTER_BYTES as usize];
     let mut index = Vec::new();
     for start in view.written_after(0) {
         report.cancellation().check()?;
@@ -209,7 +209,7 @@ fn read(mut file: File, key: &Digest) -> Option<Layer> {
     let start = counted.checked_sub(u64::from_be_bytes(*count).checked_mul(8)?)?;
     let mut index = vec![0; (counted - start) as usize];
     file.read_exact_at(&mut index, start).ok()?;
-    let mut places = (0..).step_by(CLUSTER as usize);
+    let mut places = (0..).step_by(CLUSTER_BYTES as usize);
     let entries = index
         .as_chunks()
         .0

@@ -12,7 +12,7 @@ use crate::working::WorkingDisk;
 
 /// Makes the smallest file that passes for a disk.
 fn base(dir: &std::path::Path, mark: u8) -> Base {
-    let mut bytes = vec![0; 4 * CLUSTER as usize];
+    let mut bytes = vec![0; 4 * CLUSTER_BYTES as usize];
     bytes[510..513].copy_from_slice(&[0x55, 0xaa, mark]);
     fs::write(dir.join("base"), bytes).unwrap();
     Base::examine(&dir.join("base"), false, &Recorder::default()).unwrap()
@@ -27,8 +27,8 @@ fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
         base(dir.path(), 0).device(report.cancellation()).unwrap(),
     ));
     disk.begin_layer(dir.path()).unwrap();
-    disk.write_at(b"installed", 2 * CLUSTER).unwrap();
-    disk.zero(0..CLUSTER).unwrap();
+    disk.write_at(b"installed", 2 * CLUSTER_BYTES).unwrap();
+    disk.zero(0..CLUSTER_BYTES).unwrap();
     let path = dir.path().join("entry");
     write(&File::create(&path).unwrap(), &key, &disk.view(), report).unwrap();
     let whole = fs::read(&path).unwrap();
@@ -36,7 +36,7 @@ fn an_entry_with_any_byte_changed_or_cut_off_counts_as_none() {
         fs::write(&path, bytes).unwrap();
         read(File::open(&path).unwrap(), key)
     };
-    let [mut expected, mut found] = [1, 2].map(|byte| vec![byte; 4 * CLUSTER as usize]);
+    let [mut expected, mut found] = [1, 2].map(|byte| vec![byte; 4 * CLUSTER_BYTES as usize]);
     disk.read_at(&mut expected, 0).unwrap();
     disk.bottom()
         .with_top_layer(load(&whole, &key).unwrap())

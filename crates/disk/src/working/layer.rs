@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// The size of a cluster in bytes. It is qcow2's usual size, so that a layer can be saved as it is.
-pub const CLUSTER: u64 = 64 << 10;
+pub const CLUSTER_BYTES: u64 = 64 << 10;
 
 pub struct Layer {
     /// The file that holds the written clusters.
@@ -36,15 +36,15 @@ pub(super) enum ClusterSource {
 
 /// Splits a range at the cluster boundaries.
 pub fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-    let starts = (cluster_start(range.start)..range.end).step_by(CLUSTER as usize);
+    let starts = (cluster_start(range.start)..range.end).step_by(CLUSTER_BYTES as usize);
     starts
-        .map(move |start| start.max(range.start)..(start + CLUSTER).min(range.end))
+        .map(move |start| start.max(range.start)..(start + CLUSTER_BYTES).min(range.end))
         .filter(|piece| !piece.is_empty())
 }
 
 /// Returns the start of the cluster that contains `offset`.
 pub fn cluster_start(offset: u64) -> u64 {
-    offset - offset % CLUSTER
+    offset - offset % CLUSTER_BYTES
 }
 
 impl Layer {
@@ -87,12 +87,12 @@ impl Layer {
     /// the cluster, because any other cluster reads as zeros.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         match self.clusters.get(&cluster_start(offset)) {
-            Some(ClusterSource::InDataFile(at)) => {
-                self.data_file.read_exact_at(buffer, at + offset % CLUSTER)
-            }
-            Some(ClusterSource::InHostFile { index, offset: at }) => {
-                self.host_files[usize::from(*index)].read_exact_at(buffer, at + offset % CLUSTER)
-            }
+            Some(ClusterSource::InDataFile(at)) => self
+                .data_file
+                .read_exact_at(buffer, at + offset % CLUSTER_BYTES),
+            Some(ClusterSource::InHostFile { index, offset: at }) => self.host_files
+                [usize::from(*index)]
+            .read_exact_at(buffer, at + offset % CLUSTER_BYTES),
             Some(ClusterSource::Zeros) | None => {
                 buffer.fill(0);
                 Ok(())

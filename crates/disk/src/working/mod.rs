@@ -11,5 +11,5 @@ mod view;
 mod writing;
 
 pub use disk::WorkingDisk;
-pub use layer::{CLUSTER, Layer, pieces};
-pub use view::{Held, View};
+pub use layer::{CLUSTER_BYTES, Layer, pieces};
+pub use view::{ClusterEncoding, View};

@@ -2,18 +2,18 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::{CLUSTER, WorkingDisk};
+use super::{CLUSTER_BYTES, WorkingDisk};
 use crate::device::{BlockDevice, RawFile};
 use crate::export::{Backing, write_qcow2};
 use crate::qcow2::Qcow2;
 
 /// This is not a whole number of clusters.
-const SIZE: u64 = 20 * CLUSTER + 1536;
+const SIZE: u64 = 20 * CLUSTER_BYTES + 1536;
 
 fn scribble(random: &mut fastrand::Rng, image: &WorkingDisk, model: &mut [u8]) {
     for _ in 0..12 {
         let start = random.u64(..SIZE);
-        let end = SIZE.min(start + random.u64(..3 * CLUSTER));
+        let end = SIZE.min(start + random.u64(..3 * CLUSTER_BYTES));
         let part = &mut model[start as usize..end as usize];
         if random.bool() {
             random.fill(part);
@@ -47,7 +47,7 @@ fn qemu_img(dir: &tempfile::TempDir, arguments: &str) {
 /// Text compresses, noise does not, and a hole takes no cluster.
 fn mixture(random: &mut fastrand::Rng) -> Vec<u8> {
     let mut bytes = vec![0; SIZE as usize];
-    for cluster in bytes.chunks_mut(CLUSTER as usize) {
+    for cluster in bytes.chunks_mut(CLUSTER_BYTES as usize) {
         match random.u8(..4) {
             0 => {}
             1 => random.fill(cluster),
@@ -127,7 +127,7 @@ fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
     let bottom = Arc::new(Qcow2::open(File::open(path("bottom")).unwrap()).unwrap());
     let image = WorkingDisk::new(bottom.clone());
     image.begin_layer(dir.path()).unwrap();
-    image.write_at(b"new", 7 * CLUSTER).unwrap();
+    image.write_at(b"new", 7 * CLUSTER_BYTES).unwrap();
     write_qcow2(
         &image.view(),
         None,
@@ -136,7 +136,10 @@ fn untouched_clusters_stay_compressed_and_no_byte_of_a_replaced_one_is_left() {
     .unwrap();
     let new = fs::read(path("saved.qcow2")).unwrap();
     for (cluster, is_kept) in [(6, true), (7, false), (8, true)] {
-        let stream = bottom.compressed_cluster(cluster * CLUSTER).unwrap().1;
+        let stream = bottom
+            .compressed_cluster(cluster * CLUSTER_BYTES)
+            .unwrap()
+            .1;
         for at in [stream.start as usize + 40, stream.end as usize - 24] {
             assert_eq!(
                 new.windows(16).any(|window| *window == old[at..at + 16]),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use nodebake_core::sparse;
 
-use super::layer::{CLUSTER, Layer, cluster_start, pieces};
+use super::layer::{CLUSTER_BYTES, Layer, cluster_start, pieces};
 use crate::device::BlockDevice;
 
 /// An immutable snapshot of a disk: the base, and the layers that were written over it.
@@ -21,7 +21,7 @@ pub struct View {
 }
 
 /// How a cluster is best saved.
-pub enum Held<'a> {
+pub enum ClusterEncoding<'a> {
     Zeros,
     Plain,
     /// The cluster is saved as the deflate stream in this range of the file.
@@ -44,7 +44,7 @@ impl View {
     /// `spool`. Any number of disks can be kept in this way with one open file.
     pub fn spooled(&self, layers: usize, spool: &Arc<File>) -> io::Result<Self> {
         let mut end = spool.metadata()?.len();
-        let mut cluster = vec![0; CLUSTER as usize];
+        let mut cluster = vec![0; CLUSTER_BYTES as usize];
         let mut places = Vec::new();
         for start in self.written_after(layers) {
             self.read_at(&mut cluster, start)?;
@@ -53,7 +53,7 @@ impl View {
             } else {
                 spool.write_all_at(&cluster, end)?;
                 places.push((start, Some(end)));
-                end += CLUSTER;
+                end += CLUSTER_BYTES;
             }
         }
         Ok(self
@@ -94,20 +94,20 @@ impl View {
     }
 
     /// Returns how to save the cluster at `start`.
-    pub fn held(&self, start: u64) -> io::Result<Held<'_>> {
+    pub fn held(&self, start: u64) -> io::Result<ClusterEncoding<'_>> {
         let is_written = self.layers.iter().any(|layer| layer.holds(start));
         if !is_written && let Some((file, range)) = self.bottom.compressed_cluster(start) {
-            return Ok(Held::Packed(file, range));
+            return Ok(ClusterEncoding::Packed(file, range));
         }
         // The first few bytes of most clusters show that they are not all zeros.
-        for length in [256, CLUSTER as usize] {
+        for length in [256, CLUSTER_BYTES as usize] {
             let mut bytes = vec![0; length];
             self.read_at(&mut bytes, start)?;
             if !sparse::is_zero(&bytes) {
-                return Ok(Held::Plain);
+                return Ok(ClusterEncoding::Plain);
             }
         }
-        Ok(Held::Zeros)
+        Ok(ClusterEncoding::Zeros)
     }
 
     pub fn layers(&self) -> &[Arc<Layer>] {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use nodebake_core::sparse;
 
 use super::View;
-use super::layer::{CLUSTER, ClusterSource, Layer, cluster_start, pieces};
+use super::layer::{CLUSTER_BYTES, ClusterSource, Layer, cluster_start, pieces};
 
 /// The most host files that a layer reads in place. Each one stays open, so further files are
 /// copied.
@@ -26,12 +26,12 @@ impl Layer {
                 Some(ClusterSource::InDataFile(at)) => *at,
                 _ => {
                     let at = self.next_offset;
-                    if (part.len() as u64) < CLUSTER {
-                        let mut old = vec![0; CLUSTER as usize];
+                    if (part.len() as u64) < CLUSTER_BYTES {
+                        let mut old = vec![0; CLUSTER_BYTES as usize];
                         below.read_under(Some(self), &mut old, start)?;
                         self.data_file.write_all_at(&old, at)?;
                     }
-                    self.next_offset += CLUSTER;
+                    self.next_offset += CLUSTER_BYTES;
                     self.clusters.insert(start, ClusterSource::InDataFile(at));
                     at
                 }
@@ -63,7 +63,7 @@ impl Layer {
         for piece in pieces(range.clone()) {
             let at = from + piece.start - range.start;
             let length = piece.end - piece.start;
-            if length == CLUSTER && is_registered(&self.host_files) {
+            if length == CLUSTER_BYTES && is_registered(&self.host_files) {
                 self.clusters.insert(
                     piece.start,
                     ClusterSource::InHostFile {
@@ -92,13 +92,13 @@ impl Layer {
             used.extend(pieces(data).map(|piece| cluster_start(piece.start)));
         }
         for start in used {
-            let piece = start.max(range.start)..(start + CLUSTER).min(range.end);
+            let piece = start.max(range.start)..(start + CLUSTER_BYTES).min(range.end);
             let mut bytes = vec![0; (piece.end - piece.start) as usize];
             below.read_under(Some(self), &mut bytes, piece.start)?;
             if sparse::is_zero(&bytes) {
                 continue;
             }
-            if bytes.len() as u64 == CLUSTER {
+            if bytes.len() as u64 == CLUSTER_BYTES {
                 self.clusters.insert(start, ClusterSource::Zeros);
             } else {
                 bytes.fill(0);

@@ -65,7 +65,7 @@ fn ends(survey: &Survey) -> Outcome {
     let certificates = survey.credentials()?.certificates.iter();
     let ending = certificates.filter(|certificate| {
         let lifetime = certificate.not_after - certificate.not_before - crate::node::pki::BACKDATE;
-        (crate::node::pki::near_end(certificate.not_after, lifetime)..certificate.not_after)
+        (crate::node::pki::renewal_time(certificate.not_after, lifetime)..certificate.not_after)
             .contains(&now())
     });
     let findings = ending.map(|certificate| {

@@ -10,7 +10,7 @@ use nodebake_core::document::manifest::{self, MAX_MANIFEST_MIB};
 use nodebake_core::error::bad_input;
 use nodebake_core::plan::Lines;
 use nodebake_core::report::Reporter;
-use nodebake_core::tool::Running;
+use nodebake_core::tool::Process;
 
 use crate::fetch::{Downloads, NeededDownload, Remote};
 use crate::node::inputs::manifests::{self, Addon, Manifest};
@@ -113,7 +113,7 @@ impl<'a> Item<'a> {
     pub fn run(&self, command: &mut Command) -> Result<String> {
         let name = command.get_program().to_string_lossy().into_owned();
         let remedy = format!("{} needs it on the PATH", self.place);
-        let said = Running::start(command, &remedy)?.finish(self.report.cancellation())?;
+        let said = Process::start(command, &remedy)?.finish(self.report.cancellation())?;
         let text =
             said.map_err(|complaint| bad_input!("{}: {name} says: {complaint}", self.place))?;
         Ok(text + "\n")

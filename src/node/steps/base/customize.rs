@@ -63,7 +63,7 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
             continue;
         };
         let version = node.version;
-        if node.cluster.is_static() {
+        if node.cluster.has_static_bootstrap() {
             cx.warn(node.warning(
                 &["packages"],
                 format!(

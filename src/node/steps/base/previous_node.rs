@@ -47,7 +47,7 @@ fn is_own_disk(node: &Node) -> bool {
         .known()
         .and_then(|facts| facts.host_name.as_deref());
     let is_own = |name: &str| name == node.name || node.name.split('.').next() == Some(name);
-    node.cluster.is_static() && !node.spec.is_generic() && name.is_some_and(is_own)
+    node.cluster.has_static_bootstrap() && !node.spec.is_generic() && name.is_some_and(is_own)
 }
 
 fn node_state(cx: &Context, out: &mut Builder) -> Result<()> {
@@ -66,6 +66,9 @@ fn node_state(cx: &Context, out: &mut Builder) -> Result<()> {
 }
 
 fn etcd_data(cx: &Context, out: &mut Builder) -> Result<()> {
-    let dirs = std::collections::BTreeSet::from(["/var/lib/etcd", &cx.node.shared().etcd.data_dir]);
+    let dirs = std::collections::BTreeSet::from([
+        "/var/lib/etcd",
+        &cx.node.cluster_settings().etcd.data_dir,
+    ]);
     dirs.iter().try_for_each(|dir| out.remove(dir, ETCD_DATA))
 }

@@ -6,7 +6,7 @@ use crate::node::Upstream;
 use crate::node::steps::{Context, Entries};
 
 pub(super) fn is_packaged(cx: &Context, package: &str) -> bool {
-    !cx.node.cluster.is_static()
+    !cx.node.cluster.has_static_bootstrap()
         && (cx.user_files.package(package).is_some() || cx.node.wants_package(package))
 }
 

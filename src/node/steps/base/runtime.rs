@@ -18,10 +18,10 @@ use crate::node::steps::{ARTIFACTS, Builder, Context, Gate, Step};
 conditions! {
     INSTALL: "`containerd.install`", |node| node.installs_containerd();
     CRICTL: "`containerd.install` or kubeadm bootstrap",
-        |node| node.installs_runtime() || !node.cluster.is_static();
+        |node| node.installs_runtime() || !node.cluster.has_static_bootstrap();
     PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base without CNI plugins", |node| {
         let base_lacks_them = node.base.lacks(|facts| facts.equipment.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin));
-        node.installs_runtime() || (!node.cluster.is_static() && base_lacks_them)
+        node.installs_runtime() || (!node.cluster.has_static_bootstrap() && base_lacks_them)
     };
 }
 

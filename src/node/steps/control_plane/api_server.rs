@@ -82,7 +82,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     ] {
         write_pair(cx, out, leaf, &[])?;
     }
-    let has_livez = cx.under(&rules::STARTUP_PROBES);
+    let has_livez = cx.is_under_rule(&rules::STARTUP_PROBES);
     let overrides = Overrides::of(cx, Component::ApiServer);
     let mut args = args(cx)?;
     let policies = Policies::write(cx, out)?;
@@ -95,7 +95,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         let message = "this node reaches the API server at 127.0.0.1, and other nodes reach it at this node's address, so it must listen on both; remove this";
         cx.refuse(node.fault(&["apiServer", "extraArgs", "bind-address"], message));
     }
-    let probes = Probes::of(&args, node.shared().api_port, has_livez);
+    let probes = Probes::of(&args, node.cluster_settings().api_port, has_livez);
     let probes = probes.map(|probes| {
         if admits_probes(cx, &args) {
             probes
@@ -147,15 +147,15 @@ fn admits_probes(cx: &Context, args: &Args) -> bool {
 fn args(cx: &Context) -> Result<Args> {
     let node = cx.node;
     let layout = &node.layout;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let ca = |authority: Authority| layout.cert(&authority.to_string());
-    let has_issuer = cx.under(&rules::SERVICE_ACCOUNT_ISSUER);
+    let has_issuer = cx.is_under_rule(&rules::SERVICE_ACCOUNT_ISSUER);
     let mut args = common_args(cx, Component::ApiServer);
     args.set("advertise-address", node.address()?)
         .set("bind-address", any_address(node.cluster.has_ipv6()))
         .set("secure-port", shared.api_port)
         .set_if(
-            cx.under(&rules::APISERVER_INSECURE_PORT),
+            cx.is_under_rule(&rules::APISERVER_INSECURE_PORT),
             "insecure-port",
             0,
         )

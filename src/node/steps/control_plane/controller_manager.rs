@@ -23,7 +23,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::ControllerManager));
     let node = cx.node;
     let layout = &node.layout;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let (mut args, files) = client(cx, out, Component::ControllerManager)?;
     let [kubeconfig, ..] = &files;
     let ca = Authority::Cluster.to_string();
@@ -40,7 +40,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     set_address_ranges(node, &mut args);
     args.set("kubeconfig", kubeconfig)
         .set_if(
-            cx.under(&rules::CONTROLLER_MANAGER_INSECURE_PORT),
+            cx.is_under_rule(&rules::CONTROLLER_MANAGER_INSECURE_PORT),
             "port",
             0,
         )
@@ -77,7 +77,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
 
 /// Sets the flags by which each node gets its share of the pod subnet.
 fn set_address_ranges(node: &Node, args: &mut Args) {
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let dual_stack = node.cluster.is_dual_stack();
     let only_prefix = if node.cluster.has_ipv6() {
         shared.node_prefix_ipv6

@@ -10,7 +10,7 @@ use crate::node::steps::Context;
 const APP: &str = "kube-dns";
 
 pub fn objects(cx: &Context) -> Result<Vec<Value>> {
-    let shared = cx.node.shared();
+    let shared = cx.node.cluster_settings();
     let corefile = cx.render(
         "Corefile",
         json!({"domain": shared.dns_domain, "upstreams": shared.dns.upstreams}),

@@ -28,12 +28,12 @@ fn script(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::Reboot);
     let node = cx.node;
     let layout = &node.layout;
-    if node.shared().etcd.external.is_some() {
+    if node.cluster_settings().etcd.external.is_some() {
         let message =
             "the data disk is for etcd's data, but this cluster's etcd is external; remove it";
         return Err(node.fault(&["dataDisk"], message));
     }
-    let etcd = &node.shared().etcd;
+    let etcd = &node.cluster_settings().etcd;
     let device = node.spec.data_disk.as_ref().map(|disk| &disk.device);
     let settings = cx.credentials.cluster_id().map(|cluster| {
         ScriptSettings::default()

@@ -21,7 +21,7 @@ pub fn configure(cx: &Context, out: &mut Entries, args: &mut Args) -> Result<()>
     let spec = &node.cluster.spec;
     let ciphers = cx.credentials.ciphers();
     let has_key = ciphers.is_none_or(|ciphers| ciphers.all != [Cipher::Plain]);
-    let stated = node.shared().encryption.as_ref();
+    let stated = node.cluster_settings().encryption.as_ref();
     let is_asked_for = stated.is_some_and(|settings| settings.enabled != Some(false));
     if node
         .spec

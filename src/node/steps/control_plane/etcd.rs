@@ -28,7 +28,7 @@ const PEER_PORT: u16 = 2380;
 const METRICS_PORT: u16 = 2381;
 
 conditions! {
-    STACKED: "stacked etcd", |node| node.shared().etcd.external.is_none();
+    STACKED: "stacked etcd", |node| node.cluster_settings().etcd.external.is_none();
 }
 
 pub const STEPS: &[Step] = &[
@@ -50,7 +50,7 @@ pub const STEPS: &[Step] = &[
 
 /// The etcd URLs that the API server connects to.
 pub fn servers(node: &Node) -> String {
-    match &node.shared().etcd.external {
+    match &node.cluster_settings().etcd.external {
         Some(etcd) => joined(etcd.endpoints.iter().map(Endpoint::url)),
         None => Endpoint::new(Ipv4Addr::LOCALHOST, CLIENT_PORT).url(),
     }
@@ -110,7 +110,7 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let layout = &node.layout;
     let version = version(node)?;
     check_corruption(cx);
-    let data_dir = &node.shared().etcd.data_dir;
+    let data_dir = &node.cluster_settings().etcd.data_dir;
     let ca = layout.cert(&Authority::Etcd.to_string());
     let mut args = member_args(node)?;
     let mut files = vec![ca.clone()];
@@ -164,7 +164,7 @@ fn member_args(node: &Node) -> Result<Args> {
         members.map(|member| format!("{}={}", member.name, url(member.address, PEER_PORT)));
     let mut args = Args::default();
     args.set("name", node.name)
-        .set("data-dir", &node.shared().etcd.data_dir)
+        .set("data-dir", &node.cluster_settings().etcd.data_dir)
         .set("advertise-client-urls", &client_url)
         .set(
             "listen-client-urls",
@@ -177,7 +177,7 @@ fn member_args(node: &Node) -> Result<Args> {
             format!("http://127.0.0.1:{METRICS_PORT}"),
         )
         .set("initial-cluster", joined(members))
-        .set("initial-cluster-token", &node.shared().name)
+        .set("initial-cluster-token", &node.cluster_settings().name)
         .set("snapshot-count", 10_000);
     Ok(args)
 }
@@ -198,8 +198,8 @@ fn set_version_flags(version: (u64, u64, u64), args: &mut Args) {
 
 /// Adds the data directory, and the account that owns it unless that is root.
 fn data_directory(node: &Node, out: &mut Entries) -> Result<()> {
-    let data_dir = &node.shared().etcd.data_dir;
-    let owner = node.shared().etcd.owner.map_or(0, u32::from);
+    let data_dir = &node.cluster_settings().etcd.data_dir;
+    let owner = node.cluster_settings().etcd.owner.map_or(0, u32::from);
     if owner != 0 {
         let account = system_account(node, "etcd", owner, owner);
         out.on_change(Effect::NewImage)

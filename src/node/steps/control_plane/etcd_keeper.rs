@@ -51,7 +51,7 @@ impl Member<'_> {
         let has_disk = node.spec.data_disk.is_some();
         // A member that is told `existing` never founds a cluster, and its operator adds it by hand.
         let may_found = self.flag("initial-cluster-state") != "existing";
-        if has_disk && (data != &*node.shared().etcd.data_dir || !may_found) {
+        if has_disk && (data != &*node.cluster_settings().etcd.data_dir || !may_found) {
             let message =
                 "with `dataDisk`, leave `data-dir` and `initial-cluster-state` to nodebake";
             return Err(node.fault(&["etcd", "extraArgs"], message));
@@ -87,7 +87,7 @@ impl Member<'_> {
 
     fn settings(&self, node: &Node) -> ScriptSettings {
         let layout = &node.layout;
-        let snapshots = &node.shared().etcd.snapshots;
+        let snapshots = &node.cluster_settings().etcd.snapshots;
         let snapshot_seconds = if snapshots.enabled {
             snapshots.every.0.as_secs()
         } else {

@@ -24,7 +24,7 @@ const SCRIPT: &str = "nodebake-apply";
 
 conditions! {
     TOKEN_JOINS: "nodes that join by token", |node| node.cluster.has_token_joins;
-    COREDNS: "CoreDNS on", |node| node.shared().dns.coredns;
+    COREDNS: "CoreDNS on", |node| node.cluster_settings().dns.coredns;
 }
 
 pub const STEPS: &[Step] = &[
@@ -100,7 +100,7 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         &kubeconfig,
     )?;
     let objects = layout.config_file(OBJECTS_DIR);
-    out.is_read(&objects, Effect::ApplyObjects);
+    out.on_change_below(&objects, Effect::ApplyObjects);
     let out = &mut out.on_change(Effect::ApplyObjects);
     out.directory(&objects, 0o700)?;
     // A kubelet may not give its own node a role.
@@ -110,7 +110,7 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
     ];
     let labels = roles
         .iter()
-        .filter(|(rule, _)| cx.under(rule))
+        .filter(|(rule, _)| cx.is_under_rule(rule))
         .map(|(_, role)| format!("node-role.kubernetes.io/{role}="));
     let ciphers = cx.credentials.ciphers().filter(|ciphers| ciphers.rewrites);
     let cipher = ciphers.and_then(|ciphers| ciphers.all.first());
@@ -121,7 +121,10 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         .set("MARK", format!("{}/applied", layout.data))
         .set("NODE_NAME", node.name)
         .set("MINOR", node.version.minor)
-        .set("IS_SERVER_SIDE", cx.under(&rules::SERVER_SIDE_APPLY))
+        .set(
+            "IS_SERVER_SIDE",
+            cx.is_under_rule(&rules::SERVER_SIDE_APPLY),
+        )
         .words("ROLE_LABELS", labels)
         .lines("OTHER_LABELS", other_labels(cx))
         .optional("CIPHER", cipher.map(|cipher| cipher.name()))

@@ -30,7 +30,7 @@ const PREDICATES: [&str; 10] = [
 ];
 
 conditions! {
-    CROSS_ZONE: "`crossZoneVolumes`", |node| node.shared().cross_zone_volumes;
+    CROSS_ZONE: "`crossZoneVolumes`", |node| node.cluster_settings().cross_zone_volumes;
 }
 
 pub const STEPS: &[Step] = &[
@@ -68,7 +68,8 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
     let (mut args, files) = client(cx, out, Component::Scheduler)?;
     let [kubeconfig, ..] = &files;
     let config_file = layout.config_file(CONFIG_FILE);
-    let needs_policy = node.shared().cross_zone_volumes && !cx.under(&rules::SCHEDULER_PROFILES);
+    let needs_policy =
+        node.cluster_settings().cross_zone_volumes && !cx.is_under_rule(&rules::SCHEDULER_PROFILES);
     let policy_file = needs_policy.then(|| layout.config_file(POLICY_FILE));
     let overrides = Overrides::of(cx, Component::Scheduler);
     out.yaml(
@@ -76,12 +77,19 @@ fn pod(cx: &Context, out: &mut Builder) -> Result<()> {
         &config(cx, &overrides, kubeconfig, policy_file.as_deref())?,
         node.secrecy(&["scheduler"]),
     )?;
-    args.set("config", &config_file)
-        .set_if(cx.under(&rules::SCHEDULER_PORT_FLAG), "port", 0);
+    args.set("config", &config_file).set_if(
+        cx.is_under_rule(&rules::SCHEDULER_PORT_FLAG),
+        "port",
+        0,
+    );
     let args = overrides.over(args);
     Pod::of(cx, Component::Scheduler, &args, &overrides)
         .requests("80m", "100Mi")
-        .probes(Probes::of(&args, 10259, cx.under(&rules::SCHEDULER_LIVEZ)))
+        .probes(Probes::of(
+            &args,
+            10259,
+            cx.is_under_rule(&rules::SCHEDULER_LIVEZ),
+        ))
         .reads(files.into_iter().chain([config_file]).chain(policy_file))
         .mounts(&node.spec.scheduler.mounts)
         .write(cx, out, "kube-scheduler.manifest")
@@ -96,7 +104,7 @@ fn config(
 ) -> Result<Value> {
     let node = cx.node;
     let old_port = cx
-        .under(&rules::SCHEDULER_INSECURE_PORT)
+        .is_under_rule(&rules::SCHEDULER_INSECURE_PORT)
         .then_some("127.0.0.1:10251");
     let ours = json!({
         "apiVersion": format!("kubescheduler.config.k8s.io/{}", node.release.scheduler_api),
@@ -109,8 +117,8 @@ fn config(
         "leaderElection": {"leaderElect": true},
     });
     let mut config = overrides.config_over(&ours);
-    if node.shared().cross_zone_volumes && policy_file.is_none() {
-        let point = if cx.under(&rules::SCHEDULER_MULTI_POINT) {
+    if node.cluster_settings().cross_zone_volumes && policy_file.is_none() {
+        let point = if cx.is_under_rule(&rules::SCHEDULER_MULTI_POINT) {
             "multiPoint"
         } else {
             "filter"

@@ -18,7 +18,7 @@ use crate::spec::Vip;
 const SCRIPT: &str = "nodebake-vip";
 
 conditions! {
-    VIP: "`cluster.vip`", |node| node.shared().vip.is_some();
+    VIP: "`cluster.vip`", |node| node.cluster_settings().vip.is_some();
 }
 
 pub const STEPS: &[Step] = &[Step {
@@ -32,7 +32,7 @@ pub const STEPS: &[Step] = &[Step {
 fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_service(SCRIPT));
     let node = cx.node;
-    let Some(vip) = &node.shared().vip else {
+    let Some(vip) = &node.cluster_settings().vip else {
         return Ok(());
     };
     let address = vip.address.0;
@@ -75,7 +75,7 @@ fn settings(cx: &Context, vip: &Vip) -> ScriptSettings {
     let tag = address
         .is_ipv4()
         .then(|| format!("{:.8}", Digest::of(address.to_string()).hex()));
-    let kubeconfig = if node.cluster.is_static() {
+    let kubeconfig = if node.cluster.has_static_bootstrap() {
         node.layout.config_file("admin-kubeconfig.yaml")
     } else {
         "/etc/kubernetes/admin.conf".into()
@@ -92,5 +92,5 @@ fn settings(cx: &Context, vip: &Vip) -> ScriptSettings {
         .optional("TAG", tag)
         .set("KUBECTL", program_path(cx, "kubectl"))
         .set("ADMIN_KUBECONFIG", kubeconfig)
-        .set("API_PORT", node.shared().api_port)
+        .set("API_PORT", node.cluster_settings().api_port)
 }

@@ -80,7 +80,7 @@ fn unit(cx: &Context, out: &mut Builder) -> Result<()> {
 fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
-    let has_drop_in = (HAS_CONFIG.holds)(node) && cx.under(&KUBELET_DROP_INS);
+    let has_drop_in = (HAS_CONFIG.holds)(node) && cx.is_under_rule(&KUBELET_DROP_INS);
     let mut args = Args::default();
     // kubeadm takes the driver from the cluster's configuration, which knows nothing of this runtime.
     args.set("cgroup-driver", node.cgroup_driver())

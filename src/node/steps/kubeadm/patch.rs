@@ -15,7 +15,7 @@ const KEYS: [&str; 4] = ["audit", "oidc", "podSecurity", "admission"];
 
 conditions! {
     POLICIES: "`cluster.audit`, `oidc`, `podSecurity` or `admission`", |node| {
-        let shared = node.shared();
+        let shared = node.cluster_settings();
         shared.audit.is_some() || shared.oidc.is_some() || shared.pod_security.is_some() || !shared.admission.is_empty()
     };
 }
@@ -41,7 +41,7 @@ fn patch(cx: &Context, out: &mut Builder) -> Result<()> {
     if !cx.node.spec.is_control_plane() {
         return Ok(());
     }
-    if !cx.under(&KUBEADM_PATCHES) {
+    if !cx.is_under_rule(&KUBEADM_PATCHES) {
         let message = format!(
             "with kubeadm this needs Kubernetes {}; set it in kubeadm's configuration",
             KUBEADM_PATCHES.span

@@ -26,7 +26,7 @@ pub fn config(cx: &Context, kubeconfig: &str, gate: Option<&str>, own: Value) ->
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
         "clientConnection": {"kubeconfig": kubeconfig},
-        "clusterCIDR": joined(cx.node.shared().pod_subnet.iter()),
+        "clusterCIDR": joined(cx.node.cluster_settings().pod_subnet.iter()),
         "featureGates": (!gates.is_empty()).then_some(gates),
     });
     merge_patch(&mut ours, &own);

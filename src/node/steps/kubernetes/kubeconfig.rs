@@ -23,7 +23,7 @@ pub fn with_files(node: &Node, ca: &str, user: &str, cert: &str, key: &str) -> R
 
 fn on_node(node: &Node, ca_file: &str, user_name: &str, user: Value) -> Result<String> {
     let cluster = json!({"server": node.api_endpoint()?.url(), "certificate-authority": ca_file});
-    document(&node.shared().name, cluster, user_name, user)
+    document(&node.cluster_settings().name, cluster, user_name, user)
 }
 
 /// The kubeconfig for TLS bootstrap. It holds the token unless the node reads that from a file.

@@ -21,7 +21,7 @@ pub const CIPHER_SUITES: [&str; 6] = [
 ];
 
 pub fn uses_dockershim(cx: &Context) -> bool {
-    cx.node.spec.runtime.is_docker() && cx.under(&rules::DOCKERSHIM)
+    cx.node.spec.runtime.is_docker() && cx.is_under_rule(&rules::DOCKERSHIM)
 }
 
 /// The flags that say who the node is and how it reaches its runtime, at `endpoint`.
@@ -42,23 +42,23 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
         .set_list("node-ip", &node.addresses)
         .set_list("node-labels", labels(node))
         .set_if(
-            !taints.is_empty() && (has_own || !cx.under(&rules::TAINTS_IN_CONFIG)),
+            !taints.is_empty() && (has_own || !cx.is_under_rule(&rules::TAINTS_IN_CONFIG)),
             "register-with-taints",
             taints,
         )
         .set_if(
-            cx.under(&rules::PAUSE_FLAG),
+            cx.is_under_rule(&rules::PAUSE_FLAG),
             "pod-infra-container-image",
             &node.images.pause,
         )
         .set_if(!remote, "network-plugin", "cni")
         .set_if(
-            remote && cx.under(&rules::REMOTE_RUNTIME_FLAG),
+            remote && cx.is_under_rule(&rules::REMOTE_RUNTIME_FLAG),
             "container-runtime",
             "remote",
         )
         .set_if(
-            remote && !cx.under(&rules::RUNTIME_ENDPOINT_IN_CONFIG),
+            remote && !cx.is_under_rule(&rules::RUNTIME_ENDPOINT_IN_CONFIG),
             "container-runtime-endpoint",
             endpoint,
         );
@@ -125,7 +125,8 @@ pub fn must_agree(node: &Node, agrees: bool, keys: [&str; 2], setting: &str) -> 
 pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
     let node = cx.node;
     let taints: Vec<_> = taints(cx).iter().map(|taint| taint_object(taint)).collect();
-    let has_cri_dockerd = node.spec.runtime.is_docker() && cx.under(&rules::CRI_DOCKERD_WEBSOCKETS);
+    let has_cri_dockerd =
+        node.spec.runtime.is_docker() && cx.is_under_rule(&rules::CRI_DOCKERD_WEBSOCKETS);
     let gates = feature_gates(
         cx,
         Component::Kubelet,
@@ -144,11 +145,11 @@ pub fn config(cx: &Context, endpoint: &str, ca_file: &str) -> Value {
         },
         "authorization": {"mode": "Webhook"},
         "clusterDNS": [node.cluster.dns_address],
-        "clusterDomain": node.shared().dns_domain,
-        "containerRuntimeEndpoint": cx.under(&rules::RUNTIME_ENDPOINT_IN_CONFIG).then_some(endpoint),
+        "clusterDomain": node.cluster_settings().dns_domain,
+        "containerRuntimeEndpoint": cx.is_under_rule(&rules::RUNTIME_ENDPOINT_IN_CONFIG).then_some(endpoint),
         "featureGates": (!gates.is_empty()).then_some(gates),
         "readOnlyPort": 0,
-        "registerWithTaints": (!taints.is_empty() && cx.under(&rules::TAINTS_IN_CONFIG)).then_some(taints),
+        "registerWithTaints": (!taints.is_empty() && cx.is_under_rule(&rules::TAINTS_IN_CONFIG)).then_some(taints),
         // Rotation also lets the kubelet start the local balancer before its bootstrap is done.
         "rotateCertificates": true,
         "serverTLSBootstrap": asks_for_certificate.then_some(true),
@@ -165,7 +166,7 @@ fn taints(cx: &Context) -> Vec<String> {
             (&rules::CONTROL_PLANE_TAINT, "control-plane"),
         ] {
             taints.extend(
-                cx.under(rule)
+                cx.is_under_rule(rule)
                     .then(|| format!("node-role.kubernetes.io/{role}:NoSchedule")),
             );
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use nodebake_core::document::to_yaml;
 use nodebake_core::oci::normalize;
 use nodebake_core::plan::StaticPod;
-use nodebake_core::plan::{Access, Draft, Effect, FileKind, OnChange, UnknownPart};
+use nodebake_core::plan::{Access, Effect, FileKind, OnChange, PartialContent, UnknownPart};
 use nodebake_core::platform::OsFamily;
 use nodebake_core::secrets::Secrecy;
 use serde_json::{Value, json};
@@ -176,7 +176,7 @@ impl Pod {
         let mut restart = OnChange::from(Effect::restart_pod(&self.name));
         restart.add(&self.followers);
         for volume in self.volumes.iter().filter(|volume| !volume.writable) {
-            out.is_read(&volume.host, restart.clone());
+            out.on_change_below(&volume.host, restart.clone());
         }
         out.outline.plan.pods.push(StaticPod {
             name: self.name.clone(),
@@ -193,7 +193,7 @@ impl Pod {
         let (volumes, mounts) = self.volumes_and_mounts();
         let container = self.container(cx, &mounts);
         let setup = self.init_containers(&mounts);
-        let confined = !self.privileged && cx.under(&rules::SECCOMP_FIELD);
+        let confined = !self.privileged && cx.is_under_rule(&rules::SECCOMP_FIELD);
         let without_nulls = |value| merged(value, &Config::default());
         let unknown_input = self.volumes.unknown_input(cx, out.outline);
         if unknown_input.is_none() {
@@ -222,7 +222,7 @@ impl Pod {
         match (unknown_input, self.secrecy) {
             (None, secrecy) | (_, secrecy @ Secrecy::Withheld(_)) => out.yaml(path, &pod, secrecy),
             (Some(reference), secrecy) => {
-                let draft = Draft {
+                let draft = PartialContent {
                     bytes: to_yaml(&pod)?.into(),
                     unknown: UnknownPart::Lines(&[
                         "annotations:",

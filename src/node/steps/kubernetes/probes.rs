@@ -73,7 +73,7 @@ impl Probes {
             })
         };
         // With no startup probe, liveness alone has to allow for a slow start.
-        let has_startup = cx.under(&rules::STARTUP_PROBES);
+        let has_startup = cx.is_under_rule(&rules::STARTUP_PROBES);
         json!({
             "startupProbe": has_startup.then(|| probe(self.live, 5, 120)),
             "livenessProbe": probe(self.live, 10, if has_startup { 8 } else { 24 }),

@@ -36,7 +36,7 @@ pub const STEPS: &[Step] = &[
 
 fn template(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    let is_kubeadm = !node.cluster.is_static();
+    let is_kubeadm = !node.cluster.has_static_bootstrap();
     if is_kubeadm && node.spec.runtime != Runtime::Containerd {
         let message = "under kubeadm only containerd can give the bridge plugin its pod range; use containerd, or choose another cluster.networkPlugin";
         return Err(node.fault(&["runtime"], message));
@@ -56,7 +56,7 @@ fn routes(cx: &Context, out: &mut Builder) -> Result<()> {
     let layout = &node.layout;
     warn_of_other_segment(cx);
     let subnets: Vec<String> = node
-        .shared()
+        .cluster_settings()
         .pod_subnet
         .iter()
         .map(|subnet| subnet.0.trunc().to_string())
@@ -83,7 +83,7 @@ fn routes(cx: &Context, out: &mut Builder) -> Result<()> {
 /// who names `bridge` may have the routes on their routers.
 fn warn_of_other_segment(cx: &Context) {
     let node = cx.node;
-    let is_default = node.shared().network_plugin.is_none();
+    let is_default = node.cluster_settings().network_plugin.is_none();
     if let Some(peer) = peer_on_other_segment(node).filter(|_| is_default) {
         cx.warn(node.cluster.spec.warning(
             &["cluster", "networkPlugin"],

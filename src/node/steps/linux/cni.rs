@@ -17,7 +17,7 @@ use crate::spec::NetworkPlugin;
 conditions! {
         CALICO: "Calico", |node| node.cluster.network.plugin == NetworkPlugin::Calico;
     OWN_CALICO: "Calico, with `calico` in `binaries`", |node| node.cluster.network.has_own_calico;
-EXEC_PLUGIN: "`calico.execPlugin`", |node| node.shared().calico.exec_plugin;
+EXEC_PLUGIN: "`calico.execPlugin`", |node| node.cluster_settings().calico.exec_plugin;
 }
 
 pub const STEPS: &[Step] = &[
@@ -71,7 +71,10 @@ fn links(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
     let node = cx.node;
     let dir = &node.layout.cni_bin;
-    if node.spec.paths.cni_bin.is_some() || node.installs_runtime() || !node.cluster.is_static() {
+    if node.spec.paths.cni_bin.is_some()
+        || node.installs_runtime()
+        || !node.cluster.has_static_bootstrap()
+    {
         return Ok(());
     }
     if matches!(node.base, BaseFacts::NoBase) {

@@ -92,7 +92,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         warn_if_too_old(cx, version);
     }
     let config = containerd::config(cx, version.as_ref(), of_base, &ours(node), HOSTS_DIR)?;
-    out.is_read(CONTAINERD_DROP_INS, Effect::RestartRuntime);
+    out.on_change_below(CONTAINERD_DROP_INS, Effect::RestartRuntime);
     let out = &mut out.on_change(Effect::RestartRuntime);
     let file = |text, secrecy| SettingsFile {
         text,

@@ -170,7 +170,7 @@ fn family(
 /// Service's address before kube-proxy can translate it.
 fn service_route(node: &Node, links: &[Link], ipv6: bool) -> Option<Route> {
     let to = node
-        .shared()
+        .cluster_settings()
         .service_subnet
         .iter()
         .find(|subnet| subnet.0.addr().is_ipv6() == ipv6)?;

@@ -110,7 +110,7 @@ fn own_identity(cx: &Context, out: &mut Builder) -> Result<()> {
 fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(OnChange::NOTHING);
     let node = cx.node;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let pool = node.name.split('.').next().unwrap_or_default();
     let mut families = shared.service_subnet.iter().map(|subnet| {
         if subnet.0.addr().is_ipv6() {

@@ -36,14 +36,14 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::restart_pod(Component::KubeProxy));
     let node = cx.node;
     let mode = node.spec.kube_proxy.mode;
-    if mode == ProxyMode::Nftables && !cx.under(&rules::NFTABLES) {
+    if mode == ProxyMode::Nftables && !cx.is_under_rule(&rules::NFTABLES) {
         let message = format!(
             "nftables needs Kubernetes {}; use iptables or ipvs",
             rules::NFTABLES.span
         );
         return Err(node.fault(&["kubeProxy", "mode"], message));
     }
-    if mode == ProxyMode::Ipvs && cx.under(&rules::IPVS_DEPRECATED) {
+    if mode == ProxyMode::Ipvs && cx.is_under_rule(&rules::IPVS_DEPRECATED) {
         cx.warn(node.warning(
             &["kubeProxy", "mode"],
             format!(
@@ -53,7 +53,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
             "plan to move to nftables",
         ));
     }
-    let needs_gate = mode == ProxyMode::Nftables && cx.under(&rules::NFTABLES_GATE);
+    let needs_gate = mode == ProxyMode::Nftables && cx.is_under_rule(&rules::NFTABLES_GATE);
     let gate = needs_gate.then_some("NFTablesProxyMode");
     let address = node.addresses.first().map(ToString::to_string);
     let address = address.unwrap_or(any_address(node.cluster.is_primarily_ipv6()).into());

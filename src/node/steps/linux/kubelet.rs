@@ -103,11 +103,11 @@ fn environment(cx: &Context, out: &mut Builder) -> Result<()> {
             cx.expect(&named.path, &named.keys);
         }
         if named.usage != Use::WritesDirectory {
-            out.is_read(&named.path, Effect::RestartKubelet);
+            out.on_change_below(&named.path, Effect::RestartKubelet);
         }
     }
     for own_file in [node.kubelet_cert_dir(), &layout.config_file(KUBECONFIG)] {
-        out.is_read(own_file, Effect::RestartKubelet);
+        out.on_change_below(own_file, Effect::RestartKubelet);
     }
     let mut args = overrides.over(args);
     kubelet::check_driver_flag(node, &args)?;
@@ -142,7 +142,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let may_have_cgroup_v1 = (node.boots_with_cgroup_v1()
         || node.init_system == InitSystem::Sysvinit)
-        && cx.under(&rules::CGROUP_V1_OPT_IN);
+        && cx.is_under_rule(&rules::CGROUP_V1_OPT_IN);
     let mut ours = kubelet::config(cx, runtime::endpoint(node), &layout.ca());
     merge_patch(
         &mut ours,
@@ -166,7 +166,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
         let message = "without this setting, the kubelet waits for the API before it starts the local balancer through which it reaches the API; leave it true, or set cluster.endpoint";
         return Err(node.fault(&["kubelet", "config", "rotateCertificates"], message));
     }
-    out.is_read(&layout.ca(), Effect::RestartKubelet);
+    out.on_change_below(&layout.ca(), Effect::RestartKubelet);
     kubelet_state::note_settings(node, &config, out);
     let secrecy = node.secrecy(&["kubelet", "config"]);
     out.yaml(layout.config_file(CONFIG_FILE), &config, secrecy)

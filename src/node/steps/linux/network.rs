@@ -113,7 +113,8 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
             "add it, unless another interface has it",
         ));
     }
-    let subnets = (node.shared().pod_subnet.iter()).chain(node.shared().service_subnet.iter());
+    let subnets = (node.cluster_settings().pod_subnet.iter())
+        .chain(node.cluster_settings().service_subnet.iter());
     for subnet in subnets.map(|subnet| subnet.0) {
         if let Some(lan) = own()
             .map(IpNet::trunc)

@@ -217,7 +217,7 @@ fn extra_certificates(cx: &Context, out: &mut Builder) -> Result<()> {
         let ca = credentials.cert(&Authority::Cluster.to_string())?;
         let pair = credentials.cert(name)?.zip(credentials.key(name)?);
         let text = ca.zip(pair).map(|(ca, (cert, key))| {
-            kubeconfig::embedding(&node.shared().name, &server, ca, user, cert, key)
+            kubeconfig::embedding(&node.cluster_settings().name, &server, ca, user, cert, key)
         });
         out.credential(
             file.path.0.as_str(),

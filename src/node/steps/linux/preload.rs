@@ -90,7 +90,7 @@ fn pin_for_crio(cx: &Context, out: &mut Entries) -> Result<()> {
 /// Whether the node needs this archive. A worker does not need the control plane's images, which are most of
 /// the set. Under kubeadm the node's role is not yet known.
 fn is_needed(node: &Node, archive: &Preload) -> bool {
-    if node.spec.is_control_plane() || !node.cluster.is_static() {
+    if node.spec.is_control_plane() || !node.cluster.has_static_bootstrap() {
         return true;
     }
     let control_plane = [

@@ -55,7 +55,7 @@ pub fn services(cx: &Context) -> &'static [&'static str] {
     match cx.node.spec.runtime {
         Runtime::Containerd => &["containerd"],
         Runtime::Crio => &["crio"],
-        Runtime::Docker | Runtime::DockerEe if cx.under(&rules::DOCKERSHIM) => &["docker"],
+        Runtime::Docker | Runtime::DockerEe if cx.is_under_rule(&rules::DOCKERSHIM) => &["docker"],
         Runtime::Docker | Runtime::DockerEe => &["docker", "cri-docker"],
     }
 }
@@ -124,7 +124,7 @@ fn crio(cx: &Context, out: &mut Builder) -> Result<()> {
         "/etc/containers/registries.conf",
         "/etc/containers/registries.conf.d",
     ] {
-        out.is_read(path, Effect::RestartRuntime);
+        out.on_change_below(path, Effect::RestartRuntime);
     }
     out.on_change(Effect::RestartRuntime)
         .settings_file("/etc/crio/crio.conf.d/90-nodebake.conf", file)

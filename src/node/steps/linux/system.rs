@@ -98,7 +98,7 @@ pub fn system_account(node: &Node, name: &str, uid: u32, gid: u32) -> Account {
 
 fn directories(cx: &Context, out: &mut Builder) -> Result<()> {
     let manifests = &cx.node.layout.manifests;
-    out.is_read(manifests, Effect::ReadManifest);
+    out.on_change_below(manifests, Effect::ReadManifest);
     out.on_change(OnChange::NOTHING)
         .directory(manifests, 0o755)?;
     out.remove(
@@ -144,7 +144,7 @@ fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
         ("vm.panic_on_oom", "0"),
     ]);
     // Forwarding makes the kernel ignore router advertisements, so it is on only where it may be needed.
-    if node.cluster.has_ipv6() || !node.cluster.is_static() {
+    if node.cluster.has_ipv6() || !node.cluster.has_static_bootstrap() {
         values.extend([
             ("net.ipv6.conf.all.forwarding", "1"),
             ("net.ipv6.conf.all.disable_ipv6", "0"),
@@ -188,7 +188,7 @@ fn reserved_ports(cx: &Context) -> String {
     let all = format!(
         "{},{own},{}",
         of_base.unwrap_or_default(),
-        node.shared().node_port_range
+        node.cluster_settings().node_port_range
     );
     joined(BTreeSet::from_iter(
         all.split(',')

@@ -48,7 +48,10 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
     let mut file_lines = Vec::new();
     for disk in &disks {
         let folder = disk.mount.trim_end_matches('/');
-        let uuid = uuid(&node.shared().name, &format!("{}{folder}", node.name));
+        let uuid = uuid(
+            &node.cluster_settings().name,
+            &format!("{}{folder}", node.name),
+        );
         disk_lines.push(format!("{}\t{folder}\t{uuid}", disk.device));
         let files = files_below(out.outline, folder).into_iter();
         file_lines.extend(files.map(|file| format!("{uuid}\t{}", file.display())));

@@ -94,7 +94,7 @@ fn machine(cx: &Context, out: &mut Builder) -> Result<()> {
             json!({"address": address}),
         )?;
     }
-    let is_for_cluster_api = !node.cluster.is_static() && node.spec.is_generic();
+    let is_for_cluster_api = !node.cluster.has_static_bootstrap() && node.spec.is_generic();
     if node.spec.provider == Some(Provider::Azure)
         && is_for_cluster_api
         && !node.spec.cloud.credential_provider
@@ -133,7 +133,7 @@ fn cloud(cx: &Context, out: &mut Builder) -> Result<()> {
         }
         Some(credentials) => credentials,
     };
-    if !cx.under(&CREDENTIAL_PROVIDERS) {
+    if !cx.is_under_rule(&CREDENTIAL_PROVIDERS) {
         let message = format!(
             "this needs Kubernetes {}; remove it",
             CREDENTIAL_PROVIDERS.span

@@ -38,7 +38,7 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
     out.on_change([Effect::RestartRuntime, Effect::RestartKubelet])
         .text(&file, 0o644, text, secrecy.clone())?;
     // kubeadm, which cloud-init runs, hands its own variables to the control plane.
-    let of_kubeadm = !node.cluster.is_static() && proxy.serves_control_plane();
+    let of_kubeadm = !node.cluster.has_static_bootstrap() && proxy.serves_control_plane();
     for service in services(cx).chain(of_kubeadm.then_some("cloud-final")) {
         let path = format!("/etc/systemd/system/{service}.service.d/20-nodebake-proxy.conf");
         out.on_change(runtime::restart_of(cx, service)).file(

@@ -72,7 +72,7 @@ fn dynamic_ports(cx: &Context) -> Result<PortRange> {
             "Windows needs at least 255 ports, from 1025 up; use a range such as 34000-65535";
         return Err(cx.node.fault(&keys, message));
     }
-    let node_ports @ PortRange(low, high) = cx.node.shared().node_port_range;
+    let node_ports @ PortRange(low, high) = cx.node.cluster_settings().node_port_range;
     if first <= high && low <= last {
         cx.warn(cx.node.warning(
             &keys,

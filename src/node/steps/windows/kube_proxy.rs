@@ -49,7 +49,7 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
     let says_service =
-        service::runs_without_nssm(cx) && cx.under(&rules::WINDOWS_PROXY_SERVICE_FIELD);
+        service::runs_without_nssm(cx) && cx.is_under_rule(&rules::WINDOWS_PROXY_SERVICE_FIELD);
     let own = json!({
         "bindAddress": node.addresses.first(),
         "mode": "kernelspace",

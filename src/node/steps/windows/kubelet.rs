@@ -70,7 +70,7 @@ fn binaries(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let needed = [
         ("kubelet.exe", true),
-        ("kubeadm.exe", !node.cluster.is_static()),
+        ("kubeadm.exe", !node.cluster.has_static_bootstrap()),
         ("kubectl.exe", false),
         (LOG_RUNNER, service::uses_log_runner(cx)),
     ];
@@ -117,7 +117,7 @@ fn args(cx: &Context) -> Args {
             slash_path(cx, &format!("{CONFIG}/{KUBECONFIG}")),
         )
         .set_if(
-            node.spec.joins_by_token() || !node.cluster.is_static(),
+            node.spec.joins_by_token() || !node.cluster.has_static_bootstrap(),
             "bootstrap-kubeconfig",
             slash_path(cx, BOOTSTRAP_KUBECONFIG),
         )
@@ -129,7 +129,7 @@ fn args(cx: &Context) -> Args {
         .set_if(dockershim, "image-pull-progress-deadline", "20m")
         .set_if(dockershim, "cni-bin-dir", slash_path(cx, CNI_BIN))
         .set_if(dockershim, "cni-conf-dir", slash_path(cx, CNI_CONFIG));
-    if !node.cluster.is_static() {
+    if !node.cluster.has_static_bootstrap() {
         args.set_if(!dockershim, "container-runtime-endpoint", endpoint)
             .set_list("register-with-taints", &node.spec.taints)
             .set_feature_gates(&feature_gates(cx, Component::Kubelet, []));
@@ -148,7 +148,7 @@ fn service(cx: &Context, out: &mut Builder) -> Result<()> {
     };
     let args = program.args(cx, args(cx));
     kubelet::check_pause_flag(node, &args)?;
-    if !node.cluster.is_static() && !node.spec.kubelet.config.0.is_empty() {
+    if !node.cluster.has_static_bootstrap() && !node.spec.kubelet.config.0.is_empty() {
         cx.warn(cx.node.warning(
             &["kubelet", "config"],
             "kubeadm writes the configuration of a Windows kubelet, so this is not used",
@@ -199,7 +199,8 @@ fn config(cx: &Context, out: &mut Builder) -> Result<()> {
 fn bootstrap(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
     let node = cx.node;
-    if node.shared().shared_endpoint().is_none() && node.cluster.control_planes.len() > 1 {
+    if node.cluster_settings().shared_endpoint().is_none() && node.cluster.control_planes.len() > 1
+    {
         cx.warn(node.cluster.spec.warning(
             &["cluster", "endpoint"],
             format!(

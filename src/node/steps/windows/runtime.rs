@@ -102,7 +102,9 @@ fn check(cx: &Context, _: &mut Builder) -> Result<()> {
     } else if !is_supplied(cx) {
         check_installed(cx, "containerd");
     }
-    if node.cluster.spec.kubernetes.images.pause.is_none() && !cx.under(&rules::WINDOWS_PAUSE) {
+    if node.cluster.spec.kubernetes.images.pause.is_none()
+        && !cx.is_under_rule(&rules::WINDOWS_PAUSE)
+    {
         cx.warn(cx.node.warning(
             &["os"],
             format!("{} has no Windows build", node.images.pause),

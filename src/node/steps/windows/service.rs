@@ -39,7 +39,7 @@ pub fn runs_without_nssm(cx: &Context) -> bool {
 }
 
 pub fn uses_log_runner(cx: &Context) -> bool {
-    runs_without_nssm(cx) && cx.under(&rules::WINDOWS_LOG_RUNNER)
+    runs_without_nssm(cx) && cx.is_under_rule(&rules::WINDOWS_LOG_RUNNER)
 }
 
 impl Program {
@@ -65,7 +65,7 @@ impl Program {
                 "--log-file={}",
                 slash_path(cx, &self.log_path("log"))
             ));
-            if cx.under(&rules::WINDOWS_LOG_ROTATION) {
+            if cx.is_under_rule(&rules::WINDOWS_LOG_ROTATION) {
                 words.extend(["--log-file-size=10Mi", "--log-file-age=168h"].map(String::from));
             }
         }

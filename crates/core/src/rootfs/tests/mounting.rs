@@ -2,7 +2,7 @@ use std::path::Path;
 
 use crate::error::exit_status;
 use crate::rootfs::fixture::tree;
-use crate::rootfs::mounting::{Filesystem, Origin, lines, only_root, origin};
+use crate::rootfs::mounting::{Filesystem, MountSource, lines, only_root, source_of};
 
 fn filesystem(volume: &'static str, tags: &[(&str, &str)]) -> Filesystem<&'static str> {
     let tags = tags.iter().map(|&(tag, value)| (tag.into(), value.into()));
@@ -30,27 +30,37 @@ fn an_fstab_source_matches_by_uuid_label_partition_or_lvm_name() {
     // UUIDs ignore case, but labels and device-mapper UUIDs do not. /dev/vda is the image's own disk, so an unknown
     // partition of it is `Unlisted`, while another disk or an unknown logical volume is `Elsewhere`.
     for (fields, expected) in [
-        ("UUID=AB12-CD34 /x", Origin::Volume(&"efi")),
-        ("/dev/vda1 /x", Origin::Volume(&"efi")),
-        (r"PARTLABEL=EFI\040system /x", Origin::Volume(&"efi")),
-        ("LABEL=data /x", Origin::Volume(&"data")),
+        ("UUID=AB12-CD34 /x", MountSource::Volume(&"efi")),
+        ("/dev/vda1 /x", MountSource::Volume(&"efi")),
+        (r"PARTLABEL=EFI\040system /x", MountSource::Volume(&"efi")),
+        ("LABEL=data /x", MountSource::Volume(&"data")),
         (
             "/dev/disk/by-partuuid/0A0B0C0D-02 /x",
-            Origin::Volume(&"data"),
+            MountSource::Volume(&"data"),
         ),
-        ("/dev/os/var /x", Origin::Volume(&"var")),
-        ("/dev/disk/by-id/dm-uuid-LVM-x /x", Origin::Volume(&"var")),
-        ("/dev/disk/by-id/dm-uuid-LVM-X /x", Origin::Unlisted),
-        ("LABEL=DATA /x", Origin::Unlisted),
-        ("/dev/vda9 /x", Origin::Unlisted),
-        ("/dev/os/home /x", Origin::Elsewhere),
-        ("/dev/vdb1 /x", Origin::Elsewhere),
-        ("/srv /x none bind", Origin::Directory(Path::new("/srv"))),
+        ("/dev/os/var /x", MountSource::Volume(&"var")),
+        (
+            "/dev/disk/by-id/dm-uuid-LVM-x /x",
+            MountSource::Volume(&"var"),
+        ),
+        ("/dev/disk/by-id/dm-uuid-LVM-X /x", MountSource::Unlisted),
+        ("LABEL=DATA /x", MountSource::Unlisted),
+        ("/dev/vda9 /x", MountSource::Unlisted),
+        ("/dev/os/home /x", MountSource::Elsewhere),
+        ("/dev/vdb1 /x", MountSource::Elsewhere),
+        (
+            "/srv /x none bind",
+            MountSource::Directory(Path::new("/srv")),
+        ),
     ] {
         // In the fixture's syntax, `PATH = TEXT` is a file and its content.
         let (_dir, root) = tree(&[&format!("etc/fstab = {fields}")]);
         let lines = lines(&root).unwrap();
-        assert_eq!(origin(&lines[0].source, &filesystems), expected, "{fields}");
+        assert_eq!(
+            source_of(&lines[0].source, &filesystems),
+            expected,
+            "{fields}"
+        );
     }
 }
 

@@ -24,7 +24,7 @@ use crate::engine::Part;
 use crate::export::{ExportOptions, Exporter, Machine};
 use crate::window::Window;
 use crate::working::WorkingDisk;
-use crate::{Base, Purpose};
+use crate::{Base, OpenRequest};
 use bases::SHAPES;
 
 const SEEDS: u64 = 6;
@@ -47,18 +47,18 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
     let drafts = Drafts::beside(&base.path, false).unwrap();
     let each: Vec<_> = outputs.iter().map(|output| vec![output.clone()]).collect();
     let exporter = Exporter::new(&base, &each, &options, &drafts, false);
-    let purpose = Purpose {
+    let request = OpenRequest {
         engine,
         size: base.size,
         work_dir: drafts.work_dir(),
         needs_layers: false,
         lists_packages: false,
     };
-    let opened = crate::open(&base, &purpose, report).unwrap();
+    let opened = crate::open(&base, &request, report).unwrap();
     let names = vec![
         crate::Owner {
             node: "",
-            site: None
+            cluster: None
         };
         plans.len()
     ];

@@ -10,17 +10,17 @@ use anyhow::Result;
 /// Strings and paths are `const char *`, lists of strings `char *const *`, and `bool` is `int`.
 pub trait Argument {
     /// What has to live during the call.
-    type Held;
+    type ClusterEncoding;
     type C;
 
-    fn hold(self) -> Result<Self::Held>;
-    fn as_c(held: &Self::Held) -> Self::C;
+    fn hold(self) -> Result<Self::ClusterEncoding>;
+    fn as_c(held: &Self::ClusterEncoding) -> Self::C;
 }
 
 macro_rules! passed_by_value {
     ($($type:ty $(where $generic:ident)? => $c:ty),+) => {$(
         impl$(<$generic>)? Argument for $type {
-            type Held = $c;
+            type ClusterEncoding = $c;
             type C = $c;
 
             fn hold(self) -> Result<$c> {
@@ -38,7 +38,7 @@ passed_by_value!(bool => c_int, i32 => i32, i64 => i64, usize => usize);
 passed_by_value!(*const T where T => *const T, *mut T where T => *mut T);
 
 impl Argument for &Path {
-    type Held = CString;
+    type ClusterEncoding = CString;
     type C = *const c_char;
 
     fn hold(self) -> Result<CString> {
@@ -51,7 +51,7 @@ impl Argument for &Path {
 }
 
 impl Argument for &str {
-    type Held = CString;
+    type ClusterEncoding = CString;
     type C = *const c_char;
 
     fn hold(self) -> Result<CString> {
@@ -64,10 +64,10 @@ impl Argument for &str {
 }
 
 impl Argument for &[&str] {
-    type Held = (Vec<CString>, Vec<*const c_char>);
+    type ClusterEncoding = (Vec<CString>, Vec<*const c_char>);
     type C = *const *const c_char;
 
-    fn hold(self) -> Result<Self::Held> {
+    fn hold(self) -> Result<Self::ClusterEncoding> {
         let strings = self
             .iter()
             .map(|text| text.hold())
@@ -80,7 +80,7 @@ impl Argument for &[&str] {
         Ok((strings, pointers))
     }
 
-    fn as_c(held: &Self::Held) -> Self::C {
+    fn as_c(held: &Self::ClusterEncoding) -> Self::C {
         held.1.as_ptr()
     }
 }

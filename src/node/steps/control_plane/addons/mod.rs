@@ -119,7 +119,7 @@ fn check_objects(cx: &Context) {
         .filter(|object| object.kind == "Namespace")
         .map(|object| &*object.name);
     let mut namespaces: BTreeSet<&str> = made.chain(NAMESPACES).collect();
-    let has_all = addons.iter().all(Addon::is_at_hand);
+    let has_all = addons.iter().all(Addon::is_available);
     for object in objects() {
         if let Some(why) = unserved(&object.api_version, &object.kind, cx.node.version.minor) {
             cx.refuse(bad_input!("{}: {why}", object.place));

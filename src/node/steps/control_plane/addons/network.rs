@@ -96,7 +96,12 @@ fn check_beside_own(cx: &Context, found: &FoundPlugin) {
 }
 
 fn pod_subnet(cx: &Context, is_ipv6: bool) -> Option<IpNet> {
-    let mut subnets = cx.node.shared().pod_subnet.iter().map(|subnet| subnet.0);
+    let mut subnets = cx
+        .node
+        .cluster_settings()
+        .pod_subnet
+        .iter()
+        .map(|subnet| subnet.0);
     subnets.find(|subnet| subnet.addr().is_ipv6() == is_ipv6)
 }
 

@@ -158,7 +158,7 @@ fn has_custom_selinux(context: &Value) -> bool {
 
 /// Returns the level that is enforced in the namespace, or `None` if the namespace is exempt or has no level.
 fn enforced_level(cx: &Context, namespace: &str) -> Option<PodLevel> {
-    let settings = cx.node.shared().pod_security.as_ref();
+    let settings = cx.node.cluster_settings().pod_security.as_ref();
     // With `cluster.podSecurity`, nodebake always exempts kube-system.
     if settings.is_some_and(|settings| {
         namespace == "kube-system"
@@ -180,10 +180,10 @@ fn enforced_level(cx: &Context, namespace: &str) -> Option<PodLevel> {
 }
 
 pub fn warn_of_rejected_pods(cx: &Context) {
-    if !cx.under(&rules::POD_SECURITY) {
+    if !cx.is_under_rule(&rules::POD_SECURITY) {
         return;
     }
-    let settings = cx.node.shared().pod_security.iter();
+    let settings = cx.node.cluster_settings().pod_security.iter();
     let exempt_classes: Vec<&str> = settings
         .flat_map(|settings| &settings.exempt_runtime_classes)
         .map(|class| &**class)

@@ -23,7 +23,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
     let plugins = configured_plugins(cx, policies)?;
     policies.args.set_list(
         "enable-admission-plugins",
-        cx.node.shared().admission.keys(),
+        cx.node.cluster_settings().admission.keys(),
     );
     check_needed_keys(cx, &plugins)?;
     if plugins.is_empty() {
@@ -49,7 +49,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
 fn configured_plugins(cx: &Context, policies: &mut Policies) -> Result<Vec<Value>> {
     let node = cx.node;
     let spec = &node.cluster.spec;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let mut plugins = Vec::new();
     let minor = node.version.minor;
     if let Some(settings) = &shared.pod_security {
@@ -97,7 +97,7 @@ fn configured_plugins(cx: &Context, policies: &mut Policies) -> Result<Vec<Value
 fn check_needed_keys(cx: &Context, plugins: &[Value]) -> Result<()> {
     let node = cx.node;
     let spec = &node.cluster.spec;
-    let shared = node.shared();
+    let shared = node.cluster_settings();
     let by_flag = node
         .spec
         .api_server
@@ -122,7 +122,7 @@ fn check_needed_keys(cx: &Context, plugins: &[Value]) -> Result<()> {
 
 fn pod_security(cx: &Context, settings: &PodSecurity) -> Result<Value> {
     let node = cx.node;
-    if !cx.under(&rules::POD_SECURITY) {
+    if !cx.is_under_rule(&rules::POD_SECURITY) {
         let message = format!(
             "this needs Kubernetes {}, and the node has {}; upgrade, or remove it",
             rules::POD_SECURITY.span,
@@ -133,7 +133,7 @@ fn pod_security(cx: &Context, settings: &PodSecurity) -> Result<Value> {
             .spec
             .fault(&["cluster", "podSecurity"], message));
     }
-    let version = if cx.under(&rules::POD_SECURITY_V1) {
+    let version = if cx.is_under_rule(&rules::POD_SECURITY_V1) {
         "v1"
     } else {
         "v1beta1"

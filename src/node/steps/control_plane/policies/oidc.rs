@@ -38,7 +38,7 @@ pub fn write(cx: &Context, out: &mut Entries, policies: &mut Policies) -> Result
         .oidc_ca
         .as_ref()
         .map(|certificates| certificates.concat());
-    if cx.under(&rules::STRUCTURED_AUTHENTICATION) {
+    if cx.is_under_rule(&rules::STRUCTURED_AUTHENTICATION) {
         let config = structured_config(cx, oidc, &claims, ca.as_deref())?;
         return policies.configure(
             cx,
@@ -109,7 +109,7 @@ fn structured_config(
             "groups": claims.groups.as_ref().map(to_json),
         },
     });
-    let version = if cx.under(&rules::AUTHENTICATION_V1) {
+    let version = if cx.is_under_rule(&rules::AUTHENTICATION_V1) {
         "v1"
     } else {
         "v1beta1"

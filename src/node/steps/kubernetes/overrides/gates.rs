@@ -23,15 +23,20 @@ pub fn feature_gates<'a>(
 ) -> BTreeMap<String, bool> {
     let node = cx.node;
     let spec = &node.cluster.spec;
-    let stated = node.shared().feature_gates.iter().filter(|(name, is_on)| {
-        let keys = ["cluster", "featureGates", name];
-        match check(None, node.version, name, **is_on) {
-            Err(Objection::Certain(why)) => cx.refuse(spec.fault(&keys, why)),
-            Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, CHECK_THE_HELP)),
-            Ok(()) => {}
-        }
-        FeatureGate::find(name, node.version.minor).is_none_or(|gate| gate.is_known_to(component))
-    });
+    let stated = node
+        .cluster_settings()
+        .feature_gates
+        .iter()
+        .filter(|(name, is_on)| {
+            let keys = ["cluster", "featureGates", name];
+            match check(None, node.version, name, **is_on) {
+                Err(Objection::Certain(why)) => cx.refuse(spec.fault(&keys, why)),
+                Err(Objection::Likely(why)) => cx.warn(spec.warning(&keys, why, CHECK_THE_HELP)),
+                Ok(()) => {}
+            }
+            FeatureGate::find(name, node.version.minor)
+                .is_none_or(|gate| gate.is_known_to(component))
+        });
     let all = needed
         .into_iter()
         .chain(stated.map(|(name, on)| (&**name, *on)));

@@ -96,7 +96,7 @@ impl Overrides<'_> {
             || node.spec.kube_proxy.enabled
             || node.has_local_balancer();
         match field {
-            "staticPodPath" => has_pods && node.is_linux() && node.cluster.is_static(),
+            "staticPodPath" => has_pods && node.is_linux() && node.cluster.has_static_bootstrap(),
             _ => field.contains('.'),
         }
     }
@@ -262,7 +262,7 @@ impl Overrides<'_> {
     /// whatever name it has.
     fn may_rename(&self, name: &str) -> bool {
         name == "hostname-override"
-            && (self.cx.node.spec.joins_by_token() || !self.cx.node.cluster.is_static())
+            && (self.cx.node.spec.joins_by_token() || !self.cx.node.cluster.has_static_bootstrap())
     }
 
     fn has_gate(&self, name: &str, all: &Settings) -> bool {
@@ -277,7 +277,7 @@ impl Overrides<'_> {
                 .flat_map(|setting| setting.text.split(','));
             let mut own =
                 items.filter_map(|item| item.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
-            let mut shared = self.cx.node.shared().feature_gates.iter();
+            let mut shared = self.cx.node.cluster_settings().feature_gates.iter();
             let of_config = || self.config.get("featureGates")?.get(name)?.as_bool();
             own.next_back().or_else(of_config).or_else(|| {
                 shared

@@ -12,7 +12,7 @@ use crate::values::Endpoint;
 /// default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Subject {
+pub struct RecordedNode {
     pub cluster: String,
     pub name: String,
     pub provider: Option<Provider>,
