@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use serde_json::Value;
+use walkdir::WalkDir;
 
 use crate::support::{Project, repository};
 
@@ -169,6 +170,39 @@ fn a_missing_file_or_heading_is_noticed() {
     for target in ["b.md", "b.md#twice", "#absent", "a.md#twice-2"] {
         assert!(!resolves(&page, target), "{target}");
     }
+}
+
+/// People search that page for a message, so it must follow when a message is reworded.
+#[test]
+fn troubleshooting_quotes_only_messages_that_the_program_has() {
+    /// These are other programs' words, or a message that is put together from several parts.
+    const NOT_IN_THE_SOURCE: [&str; 5] = [
+        "Unauthorized",
+        "certificate signed by unknown authority",
+        "cni plugin not initialized",
+        "kubectl exec",
+        "the bootstrap token expired at",
+    ];
+    let mut source = String::new();
+    for folder in ["src", "crates", "templates"] {
+        for entry in WalkDir::new(repository(folder)) {
+            source += &fs::read_to_string(entry.unwrap().path()).unwrap_or_default();
+        }
+    }
+    let page = fs::read_to_string(repository("docs/troubleshooting.md")).unwrap();
+    let first_cells = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("| ")?.split('|').next());
+    let quotes = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    let pieces: Vec<_> = quotes
+        .flat_map(|quote| quote.trim_start_matches("waiting: ").split('…'))
+        .map(str::trim)
+        .collect();
+    assert!(pieces.len() > 50, "{pieces:?}");
+    let outdated = pieces
+        .into_iter()
+        .filter(|piece| !source.contains(piece) && !NOT_IN_THE_SOURCE.contains(piece));
+    assert_no_faults(&outdated.map(str::to_owned).collect::<Vec<_>>());
 }
 
 #[test]

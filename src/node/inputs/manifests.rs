@@ -13,6 +13,9 @@ use serde_json::Value;
 use super::rendered::Rendered;
 use crate::node::state::Generated;
 
+/// The namespaces that every cluster has.
+pub const BUILT_IN_NAMESPACES: [&str; 4] =
+    ["default", "kube-node-lease", "kube-public", "kube-system"];
 /// The size of the largest value that etcd stores.
 const MAX_OBJECT_KIB: usize = 1536;
 const KUSTOMIZE: &str = "kustomize.config.k8s.io/";

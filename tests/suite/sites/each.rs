@@ -180,7 +180,15 @@ fn each_command_takes_many_sites_and_each_site_has_its_own_state() {
             .code,
         Some(1)
     );
-    nodebake(project, &format!("certs issue --state apart {each}")).outcome();
+    // Each cluster looks for its own state below that folder, and has its CAs elsewhere.
+    let apart = nodebake(project, &format!("certs issue --state apart {each}")).outcome();
+    assert_has(
+        &apart.stderr,
+        &[
+            "apart/good: there is no state here",
+            "apart/other: there is no state here",
+        ],
+    );
     assert!(!project.path("apart/state.json").exists());
 }
 

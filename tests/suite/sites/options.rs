@@ -38,7 +38,7 @@ const ANSWERS: [(&str, &str); 8] = [
         "would have to change",
     ),
     ("^diff.*--exit-code", "needs an update"),
-    ("^encryption rotate", "encrypt"),
+    ("^encryption rotate", "there is no key to replace or add"),
     ("^fetch.*--update", "needs the network"),
     ("^init.*nodebake.yaml", "already exists"),
 ];

@@ -17,15 +17,12 @@ use serde_json::json;
 
 use crate::fetch::NeededDownload;
 use crate::node::Cluster;
-use crate::node::inputs::manifests::{self, Addon, Manifest};
+use crate::node::inputs::manifests::{self, Addon, BUILT_IN_NAMESPACES, Manifest};
 use crate::node::inputs::network_plugins;
 use crate::release::served_apis;
 use crate::spec::AddonSource;
 use item::{Apis, Getter, Item};
 use rendering::Prepared;
-
-/// Every cluster has these namespaces.
-const NAMESPACES: [&str; 2] = ["default", "kube-system"];
 
 #[derive(Clone, Default)]
 pub struct Addons {
@@ -165,7 +162,9 @@ fn add_namespaces(addons: &mut [Addon]) -> Result<()> {
     let defined = objects
         .filter(|object| object.kind == "Namespace")
         .map(|object| object.name.clone());
-    let mut made: BTreeSet<String> = defined.chain(NAMESPACES.map(String::from)).collect();
+    let mut made: BTreeSet<String> = defined
+        .chain(BUILT_IN_NAMESPACES.map(String::from))
+        .collect();
     for addon in addons {
         let Manifest::Rendered(rendered) = &mut addon.manifest else {
             continue;

@@ -12,15 +12,12 @@ use nodebake_core::report::Warning;
 use nodebake_core::secrets::Secrecy;
 
 use super::first_boot;
-use crate::node::inputs::manifests::{Addon, Manifest};
+use crate::node::inputs::manifests::{Addon, BUILT_IN_NAMESPACES, Manifest};
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::pki::private;
 use crate::node::steps::when::{CONTROL_PLANE, STATIC};
 use crate::node::steps::{Builder, Context, Entries, Gate, SettingsFile, Step};
 use crate::release::unserved;
-
-/// The namespaces that every cluster has.
-const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 conditions! {
     ADDONS: "`cluster.addons`, or the chart of `cluster.networkPlugin`", |node| node.cluster.has_addons();
@@ -118,7 +115,7 @@ fn check_objects(cx: &Context) {
     let made = objects()
         .filter(|object| object.kind == "Namespace")
         .map(|object| &*object.name);
-    let mut namespaces: BTreeSet<&str> = made.chain(NAMESPACES).collect();
+    let mut namespaces: BTreeSet<&str> = made.chain(BUILT_IN_NAMESPACES).collect();
     let has_all = addons.iter().all(Addon::is_available);
     for object in objects() {
         if let Some(why) = unserved(&object.api_version, &object.kind, cx.node.version.minor) {
