@@ -2,6 +2,7 @@
 # Part of the scripts that mount disks. They set DEVICE, FOLDER, UUID and LABEL, and these:
 # FORMATTING is a file that exists while the disk is being formatted.
 # KIND is what messages call the disk, and STRANGERS is what else such a disk may belong to.
+# WAITING is what cannot start without the disk.
 
 die() {
     echo "$*" >&2
@@ -25,7 +26,8 @@ await_disk() {
     tries=0
     until find_disk; do
         tries=$((tries + 1))
-        [ "$tries" -lt 30 ] || die "the $KIND $DEVICE is missing. Attach it"
+        [ "$tries" -lt 30 ] ||
+            die "the $KIND $DEVICE is missing. Attach it, or correct its name in the spec. Until it is mounted at $FOLDER, $WAITING cannot start"
         sleep 1
     done
     mountpoint -q "$FOLDER" || return 0

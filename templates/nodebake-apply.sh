@@ -1,6 +1,6 @@
 #!/bin/sh
 # Applies the cluster's API objects from a control-plane node, whenever they have changed.
-# Remove the file that MARK names to have them applied again.
+# Remove the file that APPLIED names to have them applied again.
 set -eu
 
 # CIPHER is empty unless the Secrets are to be rewritten with it.
@@ -10,7 +10,7 @@ set -eu
 
 kubeconfig=$ADMIN_KUBECONFIG
 digest=$(cat "$OBJECTS"/* </dev/null | sha256sum | cut -c 1-16)
-mkdir -p "${MARK%/*}"
+mkdir -p "${APPLIED%/*}"
 
 kube() { "$KUBECTL" --kubeconfig="$kubeconfig" --cache-dir=/run/nodebake/kubectl --request-timeout=60s "$@"; }
 
@@ -59,8 +59,8 @@ apply_manifest() {
 apply_file() (
     namespace=$(heading "$1" namespace)
     if [ -n "$namespace" ]; then
-        cp "$kubeconfig" "$MARK.kubeconfig"
-        kubeconfig=$MARK.kubeconfig
+        cp "$kubeconfig" "$APPLIED.kubeconfig"
+        kubeconfig=$APPLIED.kubeconfig
         kube config set-context --current --namespace="$namespace" >/dev/null
     fi
     apply_manifest "$1" && run_hooks "$1"
@@ -71,8 +71,8 @@ apply_file() (
 take_turn() {
     told=
     while :; do
-        if ! note=$(noted nodebake-applied note 2>"$MARK.error"); then
-            trouble=$(tail -n 1 "$MARK.error")
+        if ! note=$(noted nodebake-applied note 2>"$APPLIED.error"); then
+            trouble=$(tail -n 1 "$APPLIED.error")
             if [ "$trouble" != "$told" ]; then echo "waiting for the API: $trouble"; fi
             told=$trouble
         else
@@ -82,13 +82,13 @@ NOTE
             [ "${newest:-0}" -le "$MINOR" ] || return 1
             [ "$newest $latest" != "$MINOR $digest" ] || break
             # An update may ask for an earlier set again.
-            case " $earlier " in *" $digest "*) [ -e "$MARK.asked" ] || [ "$latest" = "$digest" ] || return 1 ;; esac
+            case " $earlier " in *" $digest "*) [ -e "$APPLIED.asked" ] || [ "$latest" = "$digest" ] || return 1 ;; esac
             note=$(echo "$MINOR $digest $latest $earlier" | cut -d ' ' -f 1-200)
             note nodebake-applied note "$note" && break
         fi
         sleep 3
     done
-    rm -f "$MARK.asked" "$MARK.error"
+    rm -f "$APPLIED.asked" "$APPLIED.error"
 }
 
 # A label holds no white space and no pattern.
@@ -103,7 +103,7 @@ apply_objects() {
     while :; do
         if [ $# -gt 0 ] && ! take_turn; then
             echo "another node has applied newer objects, so the objects in $OBJECTS are not applied"
-            rm -f "$MARK.asked" "$MARK.error"
+            rm -f "$APPLIED.asked" "$APPLIED.error"
             set --
         fi
         for file; do
@@ -116,11 +116,11 @@ apply_objects() {
         done
         if ! "$is_labelled" && label_own_node; then is_labelled=true; fi
         if [ $# = 0 ] && "$is_labelled"; then break; fi
-        for file; do echo "$file"; done >"$MARK.failing"
+        for file; do echo "$file"; done >"$APPLIED.failing"
         sleep "$pause"
         pause=$((pause < 60 ? pause + 3 : pause))
     done
-    rm -f "$MARK.failing" "$MARK.kubeconfig"
+    rm -f "$APPLIED.failing" "$APPLIED.kubeconfig"
 }
 
 # writers OPTION...: the cipher that each of these API servers writes with.
@@ -162,9 +162,9 @@ give_other_labels() {
     done
 }
 
-if [ "$(cat "$MARK" 2>/dev/null)" != "$digest" ] || [ -e "$MARK.asked" ]; then apply_objects; fi
+if [ "$(cat "$APPLIED" 2>/dev/null)" != "$digest" ] || [ -e "$APPLIED.asked" ]; then apply_objects; fi
 if [ -n "$CIPHER" ]; then rewrite_secrets; fi
-echo "$digest" >"$MARK"
+echo "$digest" >"$APPLIED"
 
 while [ -n "$OTHER_LABELS" ]; do
     give_other_labels

@@ -8,7 +8,7 @@ export LC_ALL=C
 # While FORMATTING exists, what is on the disk was left by this script's own interrupted format.
 # shellcheck source=/dev/null
 . "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-disk"
-LABEL=nodebake-etcd KIND='data disk' STRANGERS='member or cluster'
+LABEL=nodebake-etcd KIND='data disk' STRANGERS='member or cluster' WAITING=etcd
 
 . ./disk-common.sh
 

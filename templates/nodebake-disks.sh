@@ -8,7 +8,7 @@ export LC_ALL=C
 # FILES has a line for each file that the image has below such a folder: the disk's UUID, a tab and the file's path there.
 # shellcheck source=/dev/null
 . "${NODEBAKE_SETTINGS:-/etc/nodebake/settings}/nodebake-disks"
-LABEL=nodebake KIND=disk STRANGERS='node or folder'
+LABEL=nodebake KIND=disk STRANGERS='node or folder' WAITING='the container runtime and the kubelet'
 tab=$(printf '\t')
 
 . ./disk-common.sh
@@ -31,7 +31,7 @@ bring_files() {
 }
 
 attach() (
-    FORMATTING=$MARKS/$UUID.formatting is_new=false
+    FORMATTING=$NOTES_DIR/$UUID.formatting is_new=false
     if ! mountpoint -q "$FOLDER" && grep -qsxE 'kubelet|conmon|containerd-shim.*' /proc/[0-9]*/comm; then
         echo "$FOLDER may be in use, so it moves to $DEVICE at the next boot"
         exit
@@ -39,15 +39,15 @@ attach() (
     await_disk
     if [ "$(probe UUID)" != "$UUID" ]; then require_blank; fi
     if [ "$(probe UUID)" != "$UUID" ] || [ -e "$FORMATTING" ]; then
-        rm -f "$MARKS/$UUID"
+        rm -f "$NOTES_DIR/$UUID"
         format -d "$FOLDER"
         is_new=true
     fi
     check_disk
-    if [ ! -e "$MARKS/$UUID" ]; then
+    if [ ! -e "$NOTES_DIR/$UUID" ]; then
         bring_files
-        mkdir -p "$MARKS"
-        touch "$MARKS/$UUID"
+        mkdir -p "$NOTES_DIR"
+        touch "$NOTES_DIR/$UUID"
         sync
     fi
     mount -t ext4 "$DEVICE" "$FOLDER"

@@ -274,8 +274,8 @@ impl Diff {
                 let cause = nodebake_core::error::messages(&error).into_iter().next();
                 report.warn(Warning::new(
                     "artifacts",
-                    "local artifacts are compared by their paths alone",
-                    cause.unwrap_or_default(),
+                    "the local artifacts do not fit both specs, so only their paths are compared",
+                    format!("a bake would report this: {}", cause.unwrap_or_default()),
                 ));
             }
             added => added?,
@@ -297,7 +297,7 @@ impl<'a> Comparison<'a> {
         };
         let memory = self
             .old
-            .map(|old| memory_of(old, self.base))
+            .map(|old| memory_of(old, self.base, &before))
             .unwrap_or_default();
         let changes = load(self.new).and_then(|loaded| {
             let after = sides(&loaded, self.base, has_artifacts, &mut state)?;
@@ -356,14 +356,23 @@ fn move_to(revision: &Revision, inputs: &mut Inputs) {
 }
 
 /// What the state would remember once every node of `project` was made.
-fn memory_of(project: &Project, base: Option<DiffBase>) -> ClusterHistory {
+fn memory_of(
+    project: &Project,
+    base: Option<DiffBase>,
+    planned: &BTreeMap<&str, Side>,
+) -> ClusterHistory {
     let facts = base.map_or(BaseFacts::NoBase, |base| BaseFacts::Known(base.facts));
     let names = project.names();
     let nodes: Vec<_> = names
         .iter()
         .filter_map(|name| project.cluster.node(name, facts).ok())
         .collect();
-    ClusterHistory::default().after(&project.cluster, &nodes)
+    // Only a node that has been planned has the etcd of the spec's own archives.
+    let nodes = nodes.iter().map(|node| match planned.get(node.name) {
+        Some(side) => &side.planned.node,
+        None => node,
+    });
+    ClusterHistory::default().after(&project.cluster, nodes)
 }
 
 /// Returns one side of the comparison for each node, by its name.

@@ -44,7 +44,7 @@ impl Verification<'_> {
         disk::read(&image, self.reading.or(of_spec), report, |engine| {
             let facts = engine.facts()?;
             let expected = preview(loaded.as_ref(), BaseFacts::Known(&facts))?;
-            report.stage("Checking the image");
+            report.stage(&format!("Checking {}", self.target.display()));
             let result = verify::check_disk(engine, &facts, expected, self.checks)?;
             report.cancellation().check().map(|()| result)
         })

@@ -111,7 +111,7 @@ impl Fleet<'_> {
         let members = &self.kinds[kind];
         if members.first() == Some(&node) {
             let alike: Vec<_> = members.iter().map(|index| self.disks[*index]).collect();
-            let stage = "Writing what nodes of one kind share";
+            let stage = "Writing the files that similar nodes share";
             self.for_kind = self
                 .copy
                 .share(self.for_all.as_ref(), &alike, cache, stage)?;

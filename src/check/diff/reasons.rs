@@ -36,12 +36,23 @@ pub fn gate_lines(old: &Node, new: &Node) -> Vec<String> {
 }
 
 pub fn release_lines(old: &PlannedNode, new: &PlannedNode) -> Vec<String> {
+    // Under kubeadm, any image may become a control-plane node.
+    let has_etcd = [old, new]
+        .iter()
+        .all(|side| side.node.runs_etcd() || !side.node.cluster.has_static_bootstrap());
     let row = |PlannedNode { node, .. }: &PlannedNode| {
         let tag = |image: &str| image.rsplit(':').next().unwrap_or_default().to_owned();
         [
             ("Kubernetes", node.version.to_string()),
             ("release table: pause", node.release.pause.into()),
-            ("release table: etcd", tag(&node.images.etcd)),
+            (
+                "release table: etcd",
+                if has_etcd {
+                    tag(&node.images.etcd)
+                } else {
+                    String::new()
+                },
+            ),
             ("release table: CoreDNS", tag(&node.images.coredns)),
             (
                 "release table: scheduler API",

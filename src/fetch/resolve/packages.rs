@@ -25,6 +25,8 @@ pub struct PackageChooser<'a> {
     /// Why nothing can be installed, and the remedy.
     pub obstacle: Option<&'a str>,
     pub chosen: BTreeMap<PackageRequest, Choice>,
+    /// Each set of required packages that the user has been told of.
+    pub announced: BTreeSet<BTreeSet<String>>,
 }
 
 impl PackageChooser<'_> {
@@ -53,20 +55,19 @@ impl PackageChooser<'_> {
                     .package()
                     .is_some_and(|package| !facts.installed.has(package))
         };
-        install.extend(
-            outline
-                .lacks
-                .iter()
-                .filter(|lack| is_fixed(lack))
-                .filter_map(MissingRequirement::package)
-                .cloned(),
-        );
+        let fixed = outline.lacks.iter().filter(|lack| is_fixed(lack));
+        let required: BTreeSet<_> = fixed
+            .filter_map(MissingRequirement::package)
+            .cloned()
+            .collect();
+        install.extend(required.clone());
         if install.is_empty() && !settings.upgrade {
             outline.settings.remove(LOCKED_PACKAGES);
             return Ok((!settings.required).then(|| "osPackages.required is false".into()));
         }
         match self.choice(node, facts, install)? {
             Choice::Made(set) => {
+                self.announce(node, required);
                 outline.lacks.retain(|lack| !is_fixed(lack));
                 let step = *step;
                 note_locked(outline, &set);
@@ -81,6 +82,20 @@ impl PackageChooser<'_> {
             }
             Choice::Impossible(why) => Ok(Some(why)),
         }
+    }
+
+    /// Names the packages that the user did not ask for, once for all the nodes that need the same.
+    fn announce(&mut self, node: &Node, required: BTreeSet<String>) {
+        if self.mode.is_none() || required.is_empty() || self.announced.contains(&required) {
+            return;
+        }
+        let names: Vec<_> = required.iter().map(String::as_str).collect();
+        self.fetcher.report.notice(&format!(
+            "the base does not have all that {} needs, so nodebake adds these packages: {}",
+            node.name,
+            names.join(", ")
+        ));
+        self.announced.insert(required);
     }
 
     fn choice(&mut self, node: &Node, facts: &Facts, install: BTreeSet<String>) -> Result<Choice> {

@@ -82,6 +82,7 @@ impl Loaded<'_> {
             base: fs,
             obstacle,
             chosen: Default::default(),
+            announced: Default::default(),
         }
     }
 

@@ -210,7 +210,8 @@ impl ClusterHistory {
         Some(node.cluster.spec.warning(
             &["cluster", "etcd", "version"],
             format!(
-                "etcd was last made with {}, and {}",
+                "the last image or bundle for {} had etcd {}, and etcd {}",
+                node.name,
                 was.bare(),
                 barrier.cause
             ),

@@ -87,6 +87,13 @@ fn names_versions_holds_and_upgrades_are_chosen_against_the_bases_database() {
 
     site.stock.change("rm usr/bin/iptables");
     assert_eq!(site.choose("{}"), "iptables=1.0");
+    let said = site.run("fetch --update --base base.raw", &[]).stderr;
+    assert_eq!(
+        said.matches("so nodebake adds these packages: iptables\n")
+            .count(),
+        1,
+        "{said}"
+    );
     assert_eq!(site.choose("{required: false}"), "");
 }
 

@@ -23,7 +23,8 @@ fn old_node() -> Images {
     images
         .0
         .write("outside/record.json", stored("0.2.0", "record.json"));
-    let script = "cd /etc/nodebake && rm inventory && cat /run/outside/record.json >record.json";
+    let script =
+        "cd /etc/nodebake && rm -r inventory settings && cat /run/outside/record.json >record.json";
     assert_eq!(images.enter("node.raw", script).code, Some(0));
     images
 }

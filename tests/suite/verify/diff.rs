@@ -1,5 +1,6 @@
 //! These tests cover `nodebake diff`.
 
+use crate::cli::artifacts::docker_archive;
 use crate::cli::{CLUSTER, assert_has, rendered};
 use crate::support::{Project, Run};
 
@@ -87,4 +88,24 @@ fn another_spec_is_compared_under_the_same_state() {
         &["# certificate kubelet-server would be issued again"],
     );
     assert_eq!(project.read(".nodebake/state.json"), state);
+}
+
+#[test]
+fn an_upgrade_that_the_archived_etcd_cannot_follow_is_reported() {
+    let spec = CLUSTER.replace("v1.34.3", "v1.33.4");
+    let project = Project::new(&format!("{spec}artifacts: {{images: images}}\n"));
+    for image in ["etcd:3.5.30-0", "pause:3.10"] {
+        let archive = docker_archive(&format!("registry.k8s.io/{image}"), "amd64");
+        project.write(&format!("images/{image}.tar"), archive);
+    }
+    let upgrade = |node| project.ok(&["diff", "--node", node, "--to=kubernetes.version=v1.34.3"]);
+    assert_has(
+        &upgrade("cp1"),
+        &[
+            "an update is refused",
+            "for cp1 had etcd 3.5.30",
+            "update to 3.5.32",
+        ],
+    );
+    assert!(!upgrade("w1").contains("etcd"));
 }

@@ -144,8 +144,8 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
     let barrier = |versions, first_step: String| Barrier {
         running: RunningProgram::Etcd,
         versions,
-        cause: format!("cannot go from there to {}", wanted.bare()),
-        remedy: format!("{first_step}, with cluster.etcd.version"),
+        cause: format!("cannot go directly from that version to {}", wanted.bare()),
+        remedy: format!("use cluster.etcd.version to {first_step}"),
     };
     let stay_with = |newer| barrier(minors(newer..newer + 1), format!("stay with 3.{newer}"));
     let next = minor + 1;
@@ -158,7 +158,9 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
     let previous = minor.saturating_sub(1);
     if let Some(least) = least_etcd_patch_for_upgrade(previous) {
         let too_early = previous * PATCHES..previous * PATCHES + least;
-        let first_step = format!("update to 3.{previous}.{least} or a later 3.{previous} first");
+        let first_step = format!(
+            "update to 3.{previous}.{least} or a later 3.{previous} first, or to keep the current version"
+        );
         barriers.push(barrier(too_early, first_step));
     }
     barriers

@@ -118,7 +118,7 @@ fn apply(cx: &Context, out: &mut Builder) -> Result<()> {
         .set("KUBECTL", layout.program("kubectl"))
         .set("ADMIN_KUBECONFIG", kubeconfig)
         .set("OBJECTS", objects)
-        .set("MARK", format!("{}/applied", layout.data))
+        .set("APPLIED", format!("{}/applied", layout.data))
         .set("NODE_NAME", node.name)
         .set("MINOR", node.version.minor)
         .set(

@@ -60,7 +60,7 @@ fn disks(cx: &Context, out: &mut Builder) -> Result<()> {
     let knows_paths = (out.outline.unresolved.iter())
         .all(|file| file.claim().is_some() || !is_under_a_mount(file.path.as_path()));
     ScriptSettings::default()
-        .set("MARKS", format!("{SITE}/disks"))
+        .set("NOTES_DIR", format!("{SITE}/disks"))
         .lines("DISKS", disk_lines)
         .lines("FILES", file_lines)
         .write_listing(out, SCRIPT, knows_paths)?;

@@ -1,6 +1,7 @@
 use super::{gives, refuses};
 use crate::plan::{Action, Edit};
 use crate::rootfs::fixture::*;
+use crate::rootfs::{Directory, Walk};
 
 fn remove(dir: &str, names: &[&str]) -> Action {
     Action::Remove {
@@ -162,15 +163,18 @@ fn a_block_replaces_the_one_before_it() {
 
 /// A loop of directories reads as a tree of endless depth.
 #[test]
-fn clearing_refuses_a_tree_that_is_too_deep() {
-    let deep_file = format!("log/{}file = x", "d/".repeat(1001));
-    let clear = Action::Clear {
-        dir: path("/log"),
-        remove: Vec::new(),
+fn a_walk_refuses_a_tree_that_is_too_deep() {
+    let walk = |levels| {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(root.path().join("d/".repeat(levels))).unwrap();
+        let fs = Directory::new(root.path());
+        let visited: anyhow::Result<Vec<_>> = Walk::below(&fs, "/").unwrap().collect();
+        visited.map(|visited| visited.len())
     };
-    refuses(
-        &[&deep_file],
-        vec![clear],
-        "in the image is nested deeper than the limit of 1000 levels",
+    assert_eq!(walk(1000).unwrap(), 1000);
+    let refusal = walk(1001).unwrap_err().to_string();
+    assert!(
+        refusal.contains("nested deeper than the limit of 1000 levels"),
+        "{refusal}"
     );
 }
