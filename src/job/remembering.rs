@@ -11,7 +11,7 @@ use crate::node::state::State;
 
 /// Adds `--accept-changes` to a conflict's remedy, for a cluster that never ran.
 pub fn acceptable(mut conflict: Warning) -> Warning {
-    conflict.remedy += ". If no such cluster runs, pass --accept-changes";
+    conflict.remedy += ". If no cluster runs with the earlier value, pass --accept-changes to the next bake, render or update";
     conflict
 }
 

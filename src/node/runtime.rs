@@ -18,10 +18,9 @@ impl Node<'_> {
         {
             false
         } else if self.cluster.has_static_bootstrap() {
-            let is_a_file =
-                (spec.files.iter()).any(|file| file.path.0.as_path().ends_with("bin/containerd"));
-            let may_come_otherwise =
-                is_a_file || !spec.packages.is_empty() || self.base.known().is_none();
+            let may_come_otherwise = self.has_containerd_in_files()
+                || !spec.packages.is_empty()
+                || self.base.known().is_none();
             let can_install =
                 Upstream::Containerd.is_downloaded(self) && self.init_system == InitSystem::Systemd;
             spec.os_packages.required && base_lacks_it && can_install && !may_come_otherwise
@@ -31,6 +30,11 @@ impl Node<'_> {
         self.is_linux()
             && spec.runtime == Runtime::Containerd
             && settings.install.unwrap_or(by_default)
+    }
+
+    pub fn has_containerd_in_files(&self) -> bool {
+        let mut files = self.spec.files.iter();
+        files.any(|file| file.path.0.as_path().ends_with("bin/containerd"))
     }
 
     pub fn installs_containerd(&self) -> bool {

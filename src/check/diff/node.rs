@@ -67,11 +67,13 @@ impl Comparer<'_> {
             return Ok(Outcome {
                 changes,
                 not_compared,
+                is_update_refused: false,
             });
         };
 
         let refusals = refusals(&is.node, memory);
-        if !refusals.is_empty() || !is.node.takes_updates() {
+        let is_update_refused = !refusals.is_empty();
+        if is_update_refused || !is.node.takes_updates() {
             cost = Cost::Image;
         }
         let certificates = reasons::certificate_lines(was, is)?;
@@ -110,6 +112,7 @@ impl Comparer<'_> {
         Ok(Outcome {
             changes,
             not_compared,
+            is_update_refused,
         })
     }
 

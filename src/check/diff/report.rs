@@ -34,13 +34,15 @@ pub struct Outcome {
     pub changes: Vec<Change>,
     /// Each item that may or may not differ, with the reason.
     pub not_compared: Vec<(Key, String)>,
+    /// Whether `update` would refuse the change. One of the notes then says why.
+    pub is_update_refused: bool,
 }
 
 impl From<Change> for Outcome {
     fn from(change: Change) -> Self {
         Self {
             changes: vec![change],
-            not_compared: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -50,6 +52,8 @@ pub struct Report {
     /// Each item that was not compared and the reason, with the indices of the nodes that have it.
     not_compared: BTreeMap<(Key, String), Vec<usize>>,
     nodes: Vec<NodeSummary>,
+    /// The indices of the nodes for which `update` would refuse the change.
+    refused: Vec<usize>,
     changes: Vec<SharedChange>,
     /// The index of each change in `changes`.
     by_key: HashMap<ChangeKey, usize>,
@@ -142,6 +146,9 @@ impl Report {
                 .push(self.nodes.len());
         }
         let node = self.nodes.len();
+        if outcome.is_update_refused {
+            self.refused.push(node);
+        }
         let cost = changes.iter().filter_map(|change| change.cost).max();
         self.nodes.push(NodeSummary {
             cluster: cluster.into(),
@@ -223,6 +230,12 @@ impl Report {
     fn lines(&self) -> Vec<String> {
         let mut changes: Vec<_> = self.changes.iter().collect();
         let mut lines = Vec::new();
+        if !self.refused.is_empty() {
+            lines.push(format!(
+                "# an update is refused for {}. Read why below before you replace a node, as another setting may avoid that",
+                self.names(&self.refused)
+            ));
+        }
         changes.sort_by_key(|SharedChange { change, .. }| {
             (change.title.starts_with('/'), &change.title)
         });

@@ -210,7 +210,7 @@ impl ClusterHistory {
         Some(node.cluster.spec.warning(
             &["cluster", "etcd", "version"],
             format!(
-                "the last image or bundle for {} had etcd {}, and etcd {}",
+                "the state says that {} has etcd {}, and etcd {}",
                 node.name,
                 was.bare(),
                 barrier.cause

@@ -32,7 +32,14 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
     let spec = &node.cluster.spec;
     for image in &outline.images - &held {
         let cause = format!("no archive holds {image}, so the node will have to pull it");
-        let remedy = "add it, or add `images` to artifacts.download";
+        let mut remedy = "add it, or add `images` to artifacts.download".to_owned();
+        if image == normalize(&node.images.etcd)
+            && let Some(tag) = other_tag(&image, &held)
+        {
+            remedy = format!(
+                "set cluster.etcd.version to {tag} to use the etcd that is there; or {remedy}"
+            );
+        }
         cx.warn(spec.warning(&["artifacts", "images"], cause, remedy));
     }
     // Where all else is downloaded, the nodes are taken to reach a registry too.
@@ -50,6 +57,13 @@ pub fn check(cx: &Context, outline: &Outline) -> Result<()> {
         cx.warn(spec.warning(&["cluster", "addons"], cause, remedy));
     }
     Ok(())
+}
+
+/// The tag of an image in `held` that is from the same repository as `image`.
+fn other_tag<'a>(image: &str, held: &'a BTreeSet<String>) -> Option<&'a str> {
+    let (repository, _) = image.rsplit_once(':')?;
+    let mut names = held.iter();
+    names.find_map(|name| name.strip_prefix(repository)?.strip_prefix(':'))
 }
 
 /// Puts the archives into `dir`, and keeps room in the runtime's `store` for importing them.

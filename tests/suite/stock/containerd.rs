@@ -182,3 +182,19 @@ fn a_containerd_that_is_too_old_for_the_release_is_reported() {
     );
     assert_has(&warnings("v1.36.0"), &["wants 2.2.0"]);
 }
+
+#[test(needs = [Stock::NEEDS])]
+fn a_stated_version_that_is_not_installed_does_not_choose_the_format() {
+    let stock = with_config("", Some("2.1.9"));
+    let stated = "defaults.containerd.version=2.3.4";
+    let said = stock.bake("w1", "", &[stated]);
+    assert_has(
+        &said,
+        &["containerd 2.3.4 is not installed, as the node gets 2.1.9"],
+    );
+    assert_eq!(written(&stock)["version"], 3);
+
+    let said = stock.bake("w1", "", &[stated, "defaults.containerd.install=false"]);
+    assert!(!said.contains("is not installed"), "{said}");
+    assert_eq!(written(&stock)["version"], 4);
+}

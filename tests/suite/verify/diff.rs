@@ -102,10 +102,22 @@ fn an_upgrade_that_the_archived_etcd_cannot_follow_is_reported() {
     assert_has(
         &upgrade("cp1"),
         &[
-            "an update is refused",
-            "for cp1 had etcd 3.5.30",
+            "# needs a new image: cp1\n# an update is refused for cp1. Read why",
+            "cp1 has etcd 3.5.30",
             "update to 3.5.32",
         ],
     );
     assert!(!upgrade("w1").contains("etcd"));
+
+    let later = [
+        "--set=kubernetes.version=v1.34.3",
+        "--set=kubernetes.images.pause=registry.k8s.io/pause:3.10",
+    ];
+    let said = project
+        .run(&[&["plan", "--node=cp1"][..], &later].concat())
+        .stderr;
+    assert_has(
+        &said,
+        &["set cluster.etcd.version to 3.5.30-0 to use the etcd that is there"],
+    );
 }

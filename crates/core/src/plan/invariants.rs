@@ -145,7 +145,7 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
         running: RunningProgram::Etcd,
         versions,
         cause: format!("cannot go directly from that version to {}", wanted.bare()),
-        remedy: format!("use cluster.etcd.version to {first_step}"),
+        remedy: format!("{first_step}, by setting cluster.etcd.version"),
     };
     let stay_with = |newer| barrier(minors(newer..newer + 1), format!("stay with 3.{newer}"));
     let next = minor + 1;
@@ -159,7 +159,7 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
     if let Some(least) = least_etcd_patch_for_upgrade(previous) {
         let too_early = previous * PATCHES..previous * PATCHES + least;
         let first_step = format!(
-            "update to 3.{previous}.{least} or a later 3.{previous} first, or to keep the current version"
+            "update to 3.{previous}.{least} or a later 3.{previous} first, or keep the current version"
         );
         barriers.push(barrier(too_early, first_step));
     }

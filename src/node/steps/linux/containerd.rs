@@ -37,7 +37,7 @@ pub const STEPS: &[Step] = &[
     },
 ];
 
-/// The version of containerd in the artifacts, or else the one that the spec states, or else the package's.
+/// The version of the containerd that the node will run, if that is known.
 fn version(cx: &Context, out: &Builder) -> Option<Version> {
     let node = cx.node;
     if node.installs_containerd() {
@@ -63,8 +63,29 @@ fn version(cx: &Context, out: &Builder) -> Option<Version> {
             .or(installed.map(|package| package.version.clone()))?;
         Version::in_package(&version)
     };
-    (node.spec.containerd.version.clone())
-        .or_else(|| CONTAINERD_PACKAGES.iter().find_map(of_package))
+    let packaged = CONTAINERD_PACKAGES.iter().find_map(of_package);
+    let settings = &node.spec.containerd;
+    // Only then can the stated version be that of a containerd which hides the package's.
+    let may_have_own = settings.install == Some(false) || node.has_containerd_in_files();
+    match (settings.version.clone(), packaged) {
+        (Some(stated), Some(packaged)) if !may_have_own => {
+            if stated.triple() != packaged.triple() {
+                warn_of_unused_version(cx, &stated, &packaged);
+            }
+            Some(packaged)
+        }
+        (stated, packaged) => stated.or(packaged),
+    }
+}
+
+fn warn_of_unused_version(cx: &Context, stated: &Version, packaged: &Version) {
+    let cause = format!(
+        "containerd {} is not installed, as the node gets {} from a package",
+        stated.bare(),
+        packaged.bare()
+    );
+    let remedy = "set containerd.install to true, or remove this setting";
+    cx.warn(cx.node.warning(&["containerd", "version"], cause, remedy));
 }
 
 fn warn_if_too_old(cx: &Context, version: &Version) {
