@@ -111,10 +111,13 @@ impl Fleet<'_> {
         let members = &self.kinds[kind];
         if members.first() == Some(&node) {
             let alike: Vec<_> = members.iter().map(|index| self.disks[*index]).collect();
-            let stage = "Writing the files that similar nodes share";
+            let stage = format!(
+                "Writing the files for nodes like {}",
+                self.disks[node].owner.node
+            );
             self.for_kind = self
                 .copy
-                .share(self.for_all.as_ref(), &alike, cache, stage)?;
+                .share(self.for_all.as_ref(), &alike, cache, &stage)?;
         }
         let Disk { plan, owner } = self.disks[node];
         let name = match owner.cluster {
@@ -225,7 +228,12 @@ impl<'a> WorkingCopy<'a> {
             };
             return Ok(Box::new(std::iter::once(Ok(disk))));
         }
-        let for_all = self.share(None, &disks, cache.as_ref(), "Writing what the nodes share")?;
+        let for_all = self.share(
+            None,
+            &disks,
+            cache.as_ref(),
+            "Writing the files that all nodes share",
+        )?;
         let kinds = sharing::groups(disks.iter().map(|disk| disk.plan));
         let members = kinds.clone().into_iter().enumerate();
         let order =

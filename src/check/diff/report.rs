@@ -210,6 +210,16 @@ impl Report {
         names.join(", ")
     }
 
+    /// The warning with which the report starts if `update` would refuse a node.
+    fn refusal(&self) -> Option<String> {
+        (!self.refused.is_empty()).then(|| {
+            format!(
+                "an update is refused for {}. Read why below, as a setting may fix that. Replacing the only control-plane node can lose the cluster",
+                self.names(&self.refused)
+            )
+        })
+    }
+
     /// Each cost with the nodes that have it, the highest cost first.
     fn costs(&self) -> Vec<(&'static str, String)> {
         if !self.has_differences() || self.is_of_images {
@@ -230,12 +240,7 @@ impl Report {
     fn lines(&self) -> Vec<String> {
         let mut changes: Vec<_> = self.changes.iter().collect();
         let mut lines = Vec::new();
-        if !self.refused.is_empty() {
-            lines.push(format!(
-                "# an update is refused for {}. Read why below before you replace a node, as another setting may avoid that",
-                self.names(&self.refused)
-            ));
-        }
+
         changes.sort_by_key(|SharedChange { change, .. }| {
             (change.title.starts_with('/'), &change.title)
         });
@@ -284,7 +289,8 @@ impl Report {
             Some('#') => style(line).bold(),
             _ => style(line),
         };
-        costs
+        let refusal = self.refusal().map(|refusal| format!("# {refusal}"));
+        (refusal.into_iter().chain(costs))
             .chain(self.lines())
             .map(|line| format!("{}\n", styled(line)))
             .collect()
@@ -298,6 +304,9 @@ impl Report {
                 (false, false) => "No node changes in what could be compared.\n",
             },
         );
+        if let Some(refusal) = self.refusal() {
+            text += &format!("**Warning:** {refusal}.\n\n");
+        }
         for (index, (need, nodes)) in self.costs().into_iter().enumerate() {
             text += if index == 0 {
                 "| Needs | Nodes |\n|---|---|\n"

@@ -160,6 +160,11 @@ fn write_boot(text: &mut String, boot: &Boot) {
             .map(|(unit, times)| format!("{unit} ({times}×)"));
         write_section(text, "failed", failed);
     }
+    // `started` comes from the journal, and `--lines 0` leaves every log out.
+    let has_read_units = boot.started.is_some() && !boot.logs.is_empty();
+    if has_read_units && boot.logs.iter().all(|log| log.name != "kubelet.service") {
+        write_section(text, "kubelet", ["did not start in that boot"]);
+    }
     for log in &boot.logs {
         let _ = writeln!(text, "\n== {}", printable(&log.name));
         for line in &log.lines {

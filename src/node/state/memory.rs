@@ -215,7 +215,11 @@ impl ClusterHistory {
                 was.bare(),
                 barrier.cause
             ),
-            barrier.remedy,
+            format!(
+                "{}. To keep etcd as it is, set that to {}",
+                barrier.remedy,
+                was.bare()
+            ),
         ))
     }
 }

@@ -102,7 +102,9 @@ fn an_upgrade_that_the_archived_etcd_cannot_follow_is_reported() {
     assert_has(
         &upgrade("cp1"),
         &[
-            "# needs a new image: cp1\n# an update is refused for cp1. Read why",
+            "# an update is refused for cp1. Read why",
+            "cluster\n# needs a new image: cp1\n",
+            "To keep etcd as it is, set that to 3.5.30",
             "cp1 has etcd 3.5.30",
             "update to 3.5.32",
         ],

@@ -158,9 +158,7 @@ fn etcd_barriers(wanted: &Version) -> Vec<Barrier> {
     let previous = minor.saturating_sub(1);
     if let Some(least) = least_etcd_patch_for_upgrade(previous) {
         let too_early = previous * PATCHES..previous * PATCHES + least;
-        let first_step = format!(
-            "update to 3.{previous}.{least} or a later 3.{previous} first, or keep the current version"
-        );
+        let first_step = format!("update to 3.{previous}.{least} or a later 3.{previous} first");
         barriers.push(barrier(too_early, first_step));
     }
     barriers

@@ -26,7 +26,7 @@ pub const CHECKS: &[Check] = &[
         name: "manifest-images",
         severity: Severity::Warning,
         summary: "Each static pod's image is preloaded",
-        remedy: "Preload the container image, unless nodes may pull it",
+        remedy: "Unless the node can pull the image, add its archive to `artifacts.images`, or add `images` to `artifacts.download`, and bake again",
         run: images,
     },
 ];
