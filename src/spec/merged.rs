@@ -121,7 +121,14 @@ impl Spec {
             _ => None,
         };
         let shown = display_keys(shared.as_deref().unwrap_or(keys));
-        format!("{}: {shown}", self.origin(keys))
+        let origin = self.origin(keys);
+        // If the whole section is absent, the nearest line would be the file's first, which has nothing to do with it.
+        match keys.first() {
+            Some(section) if self.written(&[section]).is_none() => {
+                format!("{}: {shown}", origin.source)
+            }
+            _ => format!("{origin}: {shown}"),
+        }
     }
 
     /// Returns a bad-input error for the setting at `keys`. The error has no message if it only

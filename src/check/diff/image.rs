@@ -96,7 +96,7 @@ impl Comparer<'_> {
         Ok(Outcome {
             changes: changes.collect::<Result<_>>()?,
             not_compared: compared.not_compared,
-            is_update_refused: false,
+            is_blocked: false,
         })
     }
 }

@@ -67,13 +67,14 @@ impl Comparer<'_> {
             return Ok(Outcome {
                 changes,
                 not_compared,
-                is_update_refused: false,
+                is_blocked: false,
             });
         };
 
         let refusals = refusals(&is.node, memory);
-        let is_update_refused = !refusals.is_empty();
-        if is_update_refused || !is.node.takes_updates() {
+        let is_blocked =
+            is.node.takes_updates() && !memory.conflicts(is.node.cluster, [&is.node]).is_empty();
+        if !refusals.is_empty() || !is.node.takes_updates() {
             cost = Cost::Image;
         }
         let certificates = reasons::certificate_lines(was, is)?;
@@ -112,7 +113,7 @@ impl Comparer<'_> {
         Ok(Outcome {
             changes,
             not_compared,
-            is_update_refused,
+            is_blocked,
         })
     }
 

@@ -34,8 +34,8 @@ pub struct Outcome {
     pub changes: Vec<Change>,
     /// Each item that may or may not differ, with the reason.
     pub not_compared: Vec<(Key, String)>,
-    /// Whether `update` would refuse the change. One of the notes then says why.
-    pub is_update_refused: bool,
+    /// Whether a running cluster cannot follow the change, even with a new image. One of the notes then says why.
+    pub is_blocked: bool,
 }
 
 impl From<Change> for Outcome {
@@ -52,8 +52,8 @@ pub struct Report {
     /// Each item that was not compared and the reason, with the indices of the nodes that have it.
     not_compared: BTreeMap<(Key, String), Vec<usize>>,
     nodes: Vec<NodeSummary>,
-    /// The indices of the nodes for which `update` would refuse the change.
-    refused: Vec<usize>,
+    /// The indices of the nodes whose change a running cluster cannot follow.
+    blocked: Vec<usize>,
     changes: Vec<SharedChange>,
     /// The index of each change in `changes`.
     by_key: HashMap<ChangeKey, usize>,
@@ -146,8 +146,8 @@ impl Report {
                 .push(self.nodes.len());
         }
         let node = self.nodes.len();
-        if outcome.is_update_refused {
-            self.refused.push(node);
+        if outcome.is_blocked {
+            self.blocked.push(node);
         }
         let cost = changes.iter().filter_map(|change| change.cost).max();
         self.nodes.push(NodeSummary {
@@ -210,12 +210,12 @@ impl Report {
         names.join(", ")
     }
 
-    /// The warning with which the report starts if `update` would refuse a node.
+    /// The warning with which the report starts if a running cluster cannot follow the change.
     fn refusal(&self) -> Option<String> {
-        (!self.refused.is_empty()).then(|| {
+        (!self.blocked.is_empty()).then(|| {
             format!(
-                "an update is refused for {}. Read why below, as a setting may fix that. Replacing the only control-plane node can lose the cluster",
-                self.names(&self.refused)
+                "a running cluster cannot follow this change, for {}. The reason and the remedy are below",
+                self.names(&self.blocked)
             )
         })
     }
@@ -227,7 +227,10 @@ impl Report {
         }
         let mut by_cost = BTreeMap::<_, Vec<_>>::new();
         for (index, node) in self.nodes.iter().enumerate() {
-            by_cost.entry(node.cost).or_default().push(index);
+            // A new image would not help a blocked node, and could lose the cluster.
+            if self.blocked.binary_search(&index).is_err() {
+                by_cost.entry(node.cost).or_default().push(index);
+            }
         }
         by_cost
             .iter()

@@ -210,13 +210,13 @@ impl ClusterHistory {
         Some(node.cluster.spec.warning(
             &["cluster", "etcd", "version"],
             format!(
-                "the state says that {} has etcd {}, and etcd {}",
+                "{} has etcd {}, which {}",
                 node.name,
                 was.bare(),
                 barrier.cause
             ),
             format!(
-                "{}. To keep etcd as it is, set that to {}",
+                "{}. To keep etcd as it is, set cluster.etcd.version to {}",
                 barrier.remedy,
                 was.bare()
             ),

@@ -102,13 +102,14 @@ fn an_upgrade_that_the_archived_etcd_cannot_follow_is_reported() {
     assert_has(
         &upgrade("cp1"),
         &[
-            "# an update is refused for cp1. Read why",
-            "cluster\n# needs a new image: cp1\n",
-            "To keep etcd as it is, set that to 3.5.30",
+            "# a running cluster cannot follow this change, for cp1.",
+            "# an update is refused: nodebake.yaml: cluster.etcd.version: ",
+            "To keep etcd as it is, set cluster.etcd.version to 3.5.30",
             "cp1 has etcd 3.5.30",
             "update to 3.5.32",
         ],
     );
+    assert!(!upgrade("cp1").contains("needs a new image"));
     assert!(!upgrade("w1").contains("etcd"));
 
     let later = [

@@ -103,7 +103,7 @@ fn diff_tells_of_a_version_that_update_refuses() {
         assert_has(
             &text,
             &[
-                "# needs a new image: all 2 nodes",
+                "# a running cluster cannot follow this change, for all 2 nodes",
                 "an update is refused",
                 cause,
             ],
