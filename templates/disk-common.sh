@@ -11,6 +11,8 @@ die() {
 
 probe() { blkid -p -o value -s "$1" "$DEVICE" || true; }
 
+present_disks() { lsblk --nodeps --noheadings --paths --output NAME 2>/dev/null | paste -s -d ' ' -; }
+
 # Sets DEVICE to the disk that has this UUID, if there is one, because disks can change names between boots.
 find_disk() {
     known=$(blkid -c /dev/null -o device -t "UUID=$UUID" | head -n 1)
@@ -27,7 +29,7 @@ await_disk() {
     until find_disk; do
         tries=$((tries + 1))
         [ "$tries" -lt 30 ] ||
-            die "the $KIND $DEVICE is missing. Attach it, or correct its name in the spec. Until it is mounted at $FOLDER, $WAITING cannot start"
+            die "the $KIND $DEVICE is missing. Attach it, or correct its name in the spec; this machine has $(present_disks). Until it is mounted at $FOLDER, $WAITING cannot start"
         sleep 1
     done
     mountpoint -q "$FOLDER" || return 0
