@@ -252,7 +252,7 @@ mod tests {
             .filter(|command| !command.is_hide_set())
         {
             let help = command.clone().render_long_help().to_string();
-            let (_, examples) = help.rsplit_once("\nExample").expect(command.get_name());
+            let (_, examples) = help.rsplit_once("\nExample").expect(&help);
             let examples: Vec<_> = examples.lines().skip(1).collect();
             assert!(!examples.is_empty(), "{help}");
             for example in examples {

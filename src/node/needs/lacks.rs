@@ -61,15 +61,7 @@ impl Duties<'_> {
 impl Need {
     /// Returns the missing requirement and its remedy, or `None` if `equipment` meets this need.
     pub fn lack(&self, equipment: &Equipment, family: OsFamily) -> Option<MissingRequirement> {
-        let package = match family {
-            OsFamily::Debian => self.packages[0],
-            OsFamily::Redhat => self.packages[1],
-            OsFamily::Other => "",
-        };
-        let package_or = |advice| match package {
-            "" => Remedy::Advice(advice),
-            name => Remedy::Package(name.into()),
-        };
+        let package_or = |advice| self.remedy(family, advice);
         let (what, remedy) = match (self.thing, &equipment.kernel) {
             (Thing::Program(name), _) if equipment.has(name) => return None,
             (Thing::CniPlugins, _) if equipment.cni_bin_dir.is_some() => return None,
@@ -122,6 +114,19 @@ impl Need {
             remedy,
             is_vital: self.is_vital,
         })
+    }
+
+    /// The package that meets this need in the family, or the advice if there is no such package.
+    fn remedy(&self, family: OsFamily, advice: &'static str) -> Remedy {
+        let package = match family {
+            OsFamily::Debian => self.packages[0],
+            OsFamily::Redhat => self.packages[1],
+            OsFamily::Other => "",
+        };
+        match package {
+            "" => Remedy::Advice(advice),
+            name => Remedy::Package(name.into()),
+        }
     }
 }
 

@@ -109,8 +109,8 @@ impl<'a> Qcow2Writer<'a> {
         counts.resize((first_packed + self.packed) as usize, 0);
         let mut plain = first_plain * CLUSTER_BYTES;
         let mut packed = first_packed * CLUSTER_BYTES;
-        let clusters = || self.tables.values().flatten();
-        let entries = clusters().map(|(_, held)| match held {
+        let clusters = self.tables.values().flatten();
+        let entries = clusters.map(|(_, held)| match held {
             ClusterEncoding::Zeros => READS_AS_ZEROS,
             ClusterEncoding::Plain => {
                 plain += CLUSTER_BYTES;
@@ -154,6 +154,13 @@ impl<'a> Qcow2Writer<'a> {
                 .map(|(start, _)| start / CLUSTER_BYTES % ENTRIES_PER_TABLE);
             write_padded(out, table(indices.zip(&mut entries)), 1)?;
         }
+        self.write_data(out)?;
+        out.put(&vec![0; (self.size() - packed) as usize])
+    }
+
+    /// Writes the plain clusters, and then the compressed ones.
+    fn write_data(&self, out: &mut Stream) -> Result<()> {
+        let clusters = || self.tables.values().flatten();
         for (start, _) in clusters().filter(|(_, held)| matches!(held, ClusterEncoding::Plain)) {
             out.fill(CLUSTER_BYTES as usize, |bytes| {
                 self.disk.read_at(bytes, *start)
@@ -166,7 +173,7 @@ impl<'a> Qcow2Writer<'a> {
                 })?;
             }
         }
-        out.put(&vec![0; (self.size() - packed) as usize])
+        Ok(())
     }
 
     fn header(&self) -> Vec<u8> {

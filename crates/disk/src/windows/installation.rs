@@ -65,11 +65,9 @@ impl Installation {
                 equipment.add(program);
             }
         }
-        if files.view().exists(NSSM)?
-            && !record
-                .as_ref()
-                .is_some_and(|record| record.files.contains_key(NSSM))
-        {
+        let own_files = record.as_ref().map(|record| &record.files);
+        let is_nssm_ours = own_files.is_some_and(|files| files.contains_key(NSSM));
+        if files.view().exists(NSSM)? && !is_nssm_ours {
             equipment.add("nssm");
         }
         let is_replaced = record
