@@ -71,10 +71,8 @@ impl Comparer<'_> {
             });
         };
 
-        let refusals = refusals(&is.node, memory);
-        let is_blocked =
-            is.node.takes_updates() && !memory.conflicts(is.node.cluster, [&is.node]).is_empty();
-        if !refusals.is_empty() || !is.node.takes_updates() {
+        let refusals = Refusals::of(&is.node, memory);
+        if !refusals.lines.is_empty() || !is.node.takes_updates() {
             cost = Cost::Image;
         }
         let certificates = reasons::certificate_lines(was, is)?;
@@ -102,7 +100,7 @@ impl Comparer<'_> {
             });
         }
         let notes = [
-            refusals,
+            refusals.lines,
             reasons::release_lines(was, is),
             reasons::gate_lines(&was.node, &is.node),
             reasons::step_lines(was, is),
@@ -113,7 +111,7 @@ impl Comparer<'_> {
         Ok(Outcome {
             changes,
             not_compared,
-            is_blocked,
+            is_blocked: refusals.is_blocked,
         })
     }
 
@@ -143,18 +141,29 @@ fn new_warnings(was: &PlannedNode, is: &PlannedNode) -> impl Iterator<Item = Str
     lines.into_iter()
 }
 
-/// Returns a line for each reason why `update` would refuse the node.
-fn refusals(node: &Node, memory: &ClusterHistory) -> Vec<String> {
-    if !node.takes_updates() {
-        return Vec::new();
+/// Why `update` would refuse a node.
+#[derive(Default)]
+struct Refusals {
+    /// A line for each reason.
+    lines: Vec<String>,
+    /// Whether a running cluster cannot follow the change, so that a new image would not help either.
+    is_blocked: bool,
+}
+
+impl Refusals {
+    fn of(node: &Node, memory: &ClusterHistory) -> Self {
+        if !node.takes_updates() {
+            return Self::default();
+        }
+        let conflicts = memory.conflicts(node.cluster, [node]);
+        let is_blocked = !conflicts.is_empty();
+        let reasons = conflicts.into_iter().chain(memory.breaches(node));
+        let lines = reasons.map(|reason| format!("# an update is refused: {reason}"));
+        Self {
+            lines: lines.collect(),
+            is_blocked,
+        }
     }
-    let refusals = memory
-        .conflicts(node.cluster, [node])
-        .into_iter()
-        .chain(memory.breaches(node));
-    refusals
-        .map(|refusal| format!("# an update is refused: {refusal}"))
-        .collect()
 }
 
 fn whole_node(title: &str, node: &Node, cost: Cost) -> Outcome {
