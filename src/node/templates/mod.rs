@@ -98,7 +98,7 @@ impl Templates {
                 .filter(|part| part.ends_with(".sh"))
             {
                 Some(part) => self.append_script(text, part, depth + 1)?,
-                None => *text += &format!("{line}\n"),
+                None => text.extend([line, "\n"]),
             }
         }
         Ok(())
