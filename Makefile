@@ -8,7 +8,8 @@ SETUP := tests/lab/setup.sh
 SLOW := cargo test --locked --test suite -- --test-threads=1
 
 .PHONY: build demo lint test test-smoke test-inputs test-boot test-cloud test-cluster test-day-two test-site test-tutorial test-matrix test-disk \
-	test-upstream test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-laws test-faults bench fuzz docs dist install-plugin
+	test-upstream test-windows test-packer test-kubeadm test-kubeadm-boot test-prepared test-laws test-faults \
+	test-bases test-release bench fuzz docs dist install-plugin
 
 build:
 	cargo build --locked --release
@@ -105,6 +106,14 @@ test-kubeadm-boot:
 test-prepared:
 	$(SETUP)
 	TIER=prepared $(SLOW)
+
+test-bases:
+	$(SETUP)
+	TIER=bases $(SLOW)
+
+test-release:
+	$(SETUP)
+	TIER=release $(SLOW)
 
 test-laws:
 	$(SETUP)

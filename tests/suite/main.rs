@@ -4,27 +4,34 @@
 #[macro_use]
 extern crate declare;
 
+mod arm64;
 mod bake;
 mod boot;
 mod cli;
 mod day_two;
 mod direct;
+mod distributions;
 mod faults;
 mod fetch;
+mod flavours;
 mod init_systems;
 mod inventory;
 mod kubeadm;
 mod laws;
+mod leftovers;
 mod manual;
+mod matrices;
 mod network;
 mod overlay;
 mod packages;
 mod packer;
+mod platforms;
 mod released;
 mod silent;
 mod site;
 mod sites;
 mod stock;
+mod supply_chain;
 mod support;
 mod tiers;
 mod trial;

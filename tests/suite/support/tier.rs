@@ -8,6 +8,7 @@ use clap::ValueEnum;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Tier {
     Quick,
+    Bases,
     Boot,
     Cloud,
     Cluster,
@@ -20,6 +21,7 @@ pub enum Tier {
     Matrix,
     Packer,
     Prepared,
+    Release,
     Site,
     Smoke,
     Tutorial,

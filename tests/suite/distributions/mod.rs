@@ -1,0 +1,1 @@
+//! Each distribution that nodebake knows, on a stand-in base.

@@ -1,0 +1,1 @@
+//! Scripts and Ansible roles that run in a bake.

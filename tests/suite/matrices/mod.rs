@@ -1,0 +1,1 @@
+//! Many images from one node, with their names, formats and tags.

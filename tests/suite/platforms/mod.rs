@@ -1,0 +1,1 @@
+//! Images that a platform can import and boot.

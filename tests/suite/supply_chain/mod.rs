@@ -1,0 +1,1 @@
+//! SBOMs, provenance statements and newer releases.
