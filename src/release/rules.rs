@@ -31,6 +31,7 @@ rules! {
     CGROUP_V1_OPT_IN: Span::since(35), "The kubelet refuses cgroup v1, so static nodes under sysvinit, or on a base that boots with it, get `failCgroupV1: false`";
     CRI_DOCKERD_WEBSOCKETS: Span::since(36), "With cri-dockerd the kubelet's gate `ExtendWebSocketsToKubelet` is off";
     DUAL_STACK: Span::since(21), "A cluster may have both an IPv4 and an IPv6 subnet";
+    CLOUD_DUAL_STACK: Span::since(29), "With `cloud.external`, the kubelet gets both of a node's addresses. Before that it gets the first, unless `CloudDualStackNodeIPs` is on";
     NFTABLES: Span::since(29), "kube-proxy has the mode `nftables`";
     NFTABLES_GATE: Span::between(29, 31), "The mode `nftables` needs the gate `NFTablesProxyMode`";
     IPVS_DEPRECATED: Span::since(35), "The mode `ipvs` is deprecated, and gets a warning";

@@ -4,6 +4,7 @@
 //! something that it can only say once everything has been parsed and validated.
 
 use std::io::{self, BufRead, BufReader};
+use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -39,6 +40,17 @@ pub fn survives(minor: &str, launch: &Launch) -> Result<(), String> {
         .ok_or(ended.output)
 }
 
+/// Like [`judge`], but lets the kubelet go on until it has started and calls the API. It checks some flags, such as
+/// `--node-ip`, only once its runtime has answered on `socket`.
+pub fn kubelet_runs(minor: &str, launch: &Launch, socket: &Path) -> Result<(), String> {
+    let mut launch = launch.clone();
+    let socket = socket.to_str().unwrap().to_owned();
+    launch.environment.insert("RUNTIME_SOCKET".into(), socket);
+    let accepted = [&["started kubelet"][..], &["dial tcp"]];
+    let ended = run(minor, &launch, &[], &accepted, Duration::from_secs(120));
+    ended.is_accepted.then_some(()).ok_or(ended.output)
+}
+
 fn judged(minor: &str, launch: &Launch, patience: Duration) -> Ended {
     let (extra, accepted): (&[&str], &[&str]) = match &*launch.component {
         // The kubelet refuses these flags after all its validation, and before it touches the machine.
@@ -64,7 +76,7 @@ fn judged(minor: &str, launch: &Launch, patience: Duration) -> Ended {
         "kube-scheduler" => (&[], &["failed to list", ASKS_FOR_CA]),
         other => panic!("no judge for {other}"),
     };
-    run(minor, launch, extra, accepted, patience)
+    run(minor, launch, extra, &[accepted], patience)
 }
 
 const ASKS_FOR_CA: &str = "unable to load configmap based request-header-client-ca-file";
@@ -74,7 +86,7 @@ const KUBELET_STOP: [&str; 2] = ["--exit-on-lock-contention", "--lock-file="];
 pub fn written_config(minor: &str, launch: &Launch) -> String {
     let extra = ["--write-config-to=/written"];
     let patience = Duration::from_secs(120);
-    run(minor, launch, &extra, &["wrote configuration"], patience)
+    run(minor, launch, &extra, &[&["wrote configuration"]], patience)
         .root
         .read("written")
 }
@@ -86,7 +98,7 @@ pub fn logged_config(minor: &str, launch: &Launch) -> serde_json::Value {
         minor,
         launch,
         &extra,
-        &["cannot exit on lock"],
+        &[&["cannot exit on lock"]],
         Duration::from_secs(120),
     )
     .output;
@@ -101,11 +113,12 @@ pub fn logged_config(minor: &str, launch: &Launch) -> serde_json::Value {
         .unwrap_or_default()
 }
 
+/// The component has accepted its configuration once it has printed a text from each list in `accepted`.
 fn run(
     minor: &str,
     launch: &Launch,
     extra: &[&str],
-    accepted: &[&str],
+    accepted: &[&[&str]],
     patience: Duration,
 ) -> Ended {
     rehearsal::stop_before("the release's own programs");
@@ -125,6 +138,9 @@ fn run(
         .arg(lab::binaries(minor).join(&launch.component))
         .args(&launch.args)
         .args(extra)
+        .env_clear()
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .envs(&launch.environment)
         .stdout(writer.try_clone().unwrap())
         .stderr(writer)
         .spawn()
@@ -137,7 +153,7 @@ fn run(
 
     let deadline = Instant::now() + patience;
     let mut output = Vec::new();
-    let mut reached = false;
+    let mut awaited = accepted.to_vec();
     while let Ok(line) = lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
         let lower = line.to_lowercase();
         // Usage text and the echo of every flag would bury the reason.
@@ -145,11 +161,12 @@ fn run(
             output.push(line);
         }
         // An unknown field gives only a warning, which says that decoding fell back to being lenient.
-        if lower.contains("lenient") {
+        // A component that calls its own cluster through a proxy would not reach it.
+        if lower.contains("lenient") || lower.contains("proxyconnect") {
             break;
         }
-        if accepted.iter().any(|marker| lower.contains(marker)) {
-            reached = true;
+        awaited.retain(|markers| !markers.iter().any(|marker| lower.contains(marker)));
+        if awaited.is_empty() {
             break;
         }
     }
@@ -159,7 +176,7 @@ fn run(
     Ended {
         root,
         output: output.join("\n"),
-        is_accepted: reached,
+        is_accepted: awaited.is_empty(),
         is_running,
     }
 }

@@ -6,20 +6,28 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+#[derive(Clone)]
 pub struct Launch {
     /// The program's name, such as `kube-proxy`.
     pub component: String,
     pub args: Vec<String>,
+    pub environment: BTreeMap<String, String>,
     /// Paths in the overlay, and where the component sees each.
     pub mounts: Vec<(PathBuf, String)>,
+}
+
+/// The files of a folder, which may be missing.
+fn sorted_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
 }
 
 impl Launch {
     /// The kubelet and the Kubernetes static pods of an overlay directory.
     pub fn all(overlay: &Path) -> Vec<Self> {
-        let manifests = fs::read_dir(overlay.join("etc/kubernetes/manifests")).unwrap();
-        let mut paths: Vec<_> = manifests.map(|entry| entry.unwrap().path()).collect();
-        paths.sort();
+        let paths = sorted_files(&overlay.join("etc/kubernetes/manifests"));
         let pods = paths.iter().map(|path| Self::static_pod(overlay, path));
         let mut all = vec![Self::kubelet(overlay)];
         all.extend(pods.filter(|pod| pod.component.starts_with("kube-")));
@@ -33,30 +41,42 @@ impl Launch {
     }
 
     fn kubelet(overlay: &Path) -> Self {
-        let unit = fs::read_to_string(overlay.join("etc/systemd/system/kubelet.service")).unwrap();
-        let unit = unit.replace("\\\n", " ");
+        let units = overlay.join("etc/systemd/system");
+        let mut files = vec![units.join("kubelet.service")];
+        files.extend(sorted_files(&units.join("kubelet.service.d")));
+        let texts = files.iter().map(|file| fs::read_to_string(file).unwrap());
+        let unit = texts.collect::<String>().replace("\\\n", " ");
         let values = |key: &'static str| unit.lines().filter_map(move |l| l.strip_prefix(key));
 
-        let mut environment = BTreeMap::new();
+        let mut assignments: Vec<_> = values("Environment=").map(str::to_owned).collect();
         for file in values("EnvironmentFile=") {
             let path = overlay.join(file.trim_start_matches(['-', '/']));
-            let text = fs::read_to_string(path).unwrap_or_default();
-            for assignment in shlex::split(&text).unwrap() {
-                let (name, value) = assignment.split_once('=').unwrap();
-                environment.insert(name.to_owned(), value.to_owned());
-            }
+            assignments.extend(fs::read_to_string(path));
+        }
+        let mut environment = BTreeMap::new();
+        for assignment in assignments
+            .iter()
+            .flat_map(|text| shlex::split(text).unwrap())
+        {
+            let (name, value) = assignment.split_once('=').unwrap();
+            environment.insert(name.to_owned(), value.to_owned());
         }
         // systemd splits `$NAME` into words, minding the quotes inside it.
         let expand = |word: String| match word.strip_prefix('$') {
             Some(name) => shlex::split(environment.get(name).map_or("", |v| v)).unwrap(),
             None => vec![word],
         };
-        let command = shlex::split(values("ExecStart=").next().unwrap()).unwrap();
+        let command = shlex::split(values("ExecStart=").next_back().unwrap()).unwrap();
         assert!(command[0].ends_with("/kubelet"), "{command:?}");
+        let mounts = ["etc", "var/lib/kubelet"].map(|dir| (overlay.join(dir), format!("/{dir}")));
         Self {
             component: "kubelet".into(),
             args: command.into_iter().skip(1).flat_map(expand).collect(),
-            mounts: vec![(overlay.join("etc"), "/etc".into())],
+            environment,
+            mounts: mounts
+                .into_iter()
+                .filter(|(source, _)| source.exists())
+                .collect(),
         }
     }
 
@@ -82,7 +102,12 @@ impl Launch {
             }
             (overlay.join(&source[1..]), text(&mount["mountPath"]))
         });
+        let variables = items(&container["env"]).into_iter();
+        let variables = variables.filter(|variable| variable["value"].is_string());
         Self {
+            environment: variables
+                .map(|variable| (text(&variable["name"]), text(&variable["value"])))
+                .collect(),
             component: program.rsplit('/').next().unwrap().to_owned(),
             args: words.collect(),
             // The mounts that the overlay lacks come from the base, or are made at boot.

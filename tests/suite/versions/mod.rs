@@ -2,9 +2,12 @@
 
 mod differential;
 mod draws;
+mod features;
 pub mod judge;
 pub mod launch;
 mod listed;
+mod machine;
+mod pairs;
 mod shapes;
 mod trial;
 

@@ -284,6 +284,7 @@ fn judge_minor(minor: &str) {
                 .contains("--log-file")
                 .then(|| "--alsologtostderr".into());
             let launch = Launch {
+                environment: Default::default(),
                 component: component.into(),
                 args: words
                     .map(|word| word.replace("=C:/", "=/"))

@@ -7,6 +7,7 @@ use nodebake_core::digest::Digest;
 use nodebake_core::plan::Effect;
 use nodebake_core::platform::InitSystem;
 
+use crate::node::provider::Platform;
 use crate::node::steps::base::program_path;
 use crate::node::steps::gate::conditions;
 use crate::node::steps::linux::install_script;
@@ -50,6 +51,15 @@ fn vip(cx: &Context, out: &mut Builder) -> Result<()> {
                 node.name
             ),
             "choose an address on the control plane's segment",
+        ));
+    }
+    if let Some(provider) = node.spec.provider
+        && !Platform::of(provider).passes_pod_addresses
+    {
+        cx.warn(node.cluster.spec.warning(
+            &["cluster", "vip"],
+            format!("by default, the network of {provider} delivers nothing to an address that a machine takes by itself"),
+            "use the platform's load balancer as cluster.endpoint, or allow the address on each control-plane node's port",
         ));
     }
     if node.init_system == InitSystem::Sysvinit {

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::node::Node;
 use crate::node::steps::base::program_path;
 use crate::node::steps::gate::conditions;
-use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubelet};
+use crate::node::steps::kubernetes::{Args, Overrides, feature_gates, kubelet, node_ip};
 use crate::node::steps::linux::{enable_unit, runtime};
 use crate::node::steps::when::{KUBEADM, LINUX};
 use crate::node::steps::{Builder, Context, Gate, Step};
@@ -85,7 +85,7 @@ fn flags(cx: &Context, out: &mut Builder) -> Result<()> {
     // kubeadm takes the driver from the cluster's configuration, which knows nothing of this runtime.
     args.set("cgroup-driver", node.cgroup_driver())
         .set_if(has_drop_in, "config-dir", DROP_IN_DIR)
-        .set_list("node-ip", &node.addresses)
+        .set_list("node-ip", node_ip::addresses(cx))
         .set_list("node-labels", kubelet::labels(node))
         .set_list("register-with-taints", &node.spec.taints)
         .set_feature_gates(&feature_gates(cx, Component::Kubelet, None));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Args, feature_gates, joined};
+use super::{Args, feature_gates, joined, node_ip};
 use crate::node::Node;
 use crate::node::steps::Context;
 use crate::release::{Component, rules};
@@ -39,7 +39,7 @@ pub fn args(cx: &Context, endpoint: &str) -> Args {
     let mut args = Args::default();
     args.set("v", 2)
         .set_if(!node.spec.is_generic(), "hostname-override", node.name)
-        .set_list("node-ip", &node.addresses)
+        .set_list("node-ip", node_ip::addresses(cx))
         .set_list("node-labels", labels(node))
         .set_if(
             !taints.is_empty() && (has_own || !cx.is_under_rule(&rules::TAINTS_IN_CONFIG)),

@@ -5,6 +5,7 @@ mod config;
 pub mod kube_proxy;
 pub mod kubeconfig;
 pub mod kubelet;
+pub mod node_ip;
 mod overrides;
 mod pod;
 mod probes;

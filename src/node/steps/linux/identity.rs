@@ -7,6 +7,7 @@ use nodebake_core::platform::InitSystem;
 use serde_json::json;
 
 use super::{install_script, install_unit};
+use crate::node::steps::kubernetes::node_ip;
 use crate::node::steps::script::{ScriptSettings, write_script};
 use crate::node::steps::when::{ADDRESSED, GENERIC, LINUX, STATIC};
 use crate::node::steps::{Builder, Context, Gate, Step};
@@ -131,12 +132,17 @@ fn identify(cx: &Context, out: &mut Builder) -> Result<()> {
     let api_address = first_server
         .or(endpoint)
         .filter(|address| address.is_ipv6() == node.cluster.is_primarily_ipv6());
+    let first_family = families.next();
+    let second_family = match families.next() {
+        Some(family) if node_ip::may_be_a_pair(cx) => Some(family),
+        _ => None,
+    };
     ScriptSettings::default()
         // A host name's label holds 63 characters, of which the suffix from the machine ID takes nine.
         .set("POOL", format!("{pool:.54}"))
         .optional("API_ADDRESS", api_address)
-        .optional("FIRST_FAMILY", families.next())
-        .optional("SECOND_FAMILY", families.next())
+        .optional("FIRST_FAMILY", first_family)
+        .optional("SECOND_FAMILY", second_family)
         .set("IDENTITY_FILE", IDENTITY_FILE)
         .write(out, IDENTIFY_SCRIPT)?;
     write_script(cx, out, IDENTIFY_SCRIPT).map(drop)
