@@ -90,7 +90,7 @@ test-windows:
 
 test-packer:
 	$(SETUP)
-	$(SETUP) kubeadm
+	$(SETUP) kubeadm container
 	TIER=packer $(SLOW)
 
 test-kubeadm:
@@ -109,10 +109,12 @@ test-prepared:
 
 test-bases:
 	$(SETUP)
+	$(SETUP) pairs
 	TIER=bases $(SLOW)
 
 test-release:
 	$(SETUP)
+	$(SETUP) container
 	TIER=release $(SLOW)
 
 test-laws:

@@ -7,9 +7,9 @@ umask 022
 dist=$(realpath -m "${1:-$(dirname "$0")/../dist}")
 cd "$(dirname "$0")/.."
 
-for tool in cargo dpkg-deb dpkg-shlibdeps git zip; do
+for tool in cargo dpkg-deb dpkg-shlibdeps git mmdebstrap umoci zip; do
     if ! command -v "$tool" >/dev/null; then
-        echo "dist: $tool is missing; install Rust, and run: apt-get install dpkg-dev git zip" >&2
+        echo "dist: $tool is missing; install Rust, and run: apt-get install debian-archive-keyring dpkg-dev git mmdebstrap umoci zip" >&2
         exit 1
     fi
 done
@@ -48,6 +48,13 @@ archive() {
     local name=nodebake_${version}_linux_$arch
     tar --create --directory "$usr" --transform "s,^\.,$name," --sort=name --owner=0 --group=0 --numeric-owner \
         --mtime="@$SOURCE_DATE_EPOCH" . | gzip -9n >"$work/out/$name.tar.gz"
+}
+
+# TOOLS_LAYER may name a lower layer that container.sh made earlier.
+container() {
+    local tools=${TOOLS_LAYER:-$work/tools.tar}
+    [[ -f $tools ]] || scripts/container.sh tools "$tools"
+    scripts/container.sh image "$tools" "$usr" "$work/out/nodebake_${version}_linux_$arch.oci.tar"
 }
 
 package() {
@@ -91,8 +98,9 @@ plugin() {
 
 lay_out
 archive
+container
 package
 plugin
-(cd "$work/out" && sha256sum -- *.tar.gz *.deb >"nodebake_${version}_SHA256SUMS")
+(cd "$work/out" && sha256sum -- *.tar.gz *.oci.tar *.deb >"nodebake_${version}_SHA256SUMS")
 mv -t "$dist" "$work"/out/*
 ls -1 "$dist"

@@ -1,5 +1,5 @@
-# Copy to .github/workflows/images.yml, with pipeline.sh and the spec at the top of the repository.
-# It needs the secret NODEBAKE_STATE_KEY, and the variables NODEBAKE_DEB_URL and NODEBAKE_DEB_SHA256.
+# Copy to .github/workflows/images.yml, with bake-shard.sh and the spec at the top of the repository.
+# It needs the secret NODEBAKE_AGE_KEY, and the variable NODEBAKE_IMAGE with the name of nodebake's container image.
 name: Node images
 
 on:
@@ -12,20 +12,18 @@ permissions:
   contents: read
 
 env:
-  NODEBAKE_DEB_URL: ${{ vars.NODEBAKE_DEB_URL }}
-  NODEBAKE_DEB_SHA256: ${{ vars.NODEBAKE_DEB_SHA256 }}
-  NODEBAKE_CACHE: ${{ github.workspace }}/.cache/nodebake
+  NODEBAKE_CACHE: .cache/nodebake
 
 jobs:
   # This job needs no secret, so it works for anyone's pull request.
   review:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-24.04
+    container: ${{ vars.NODEBAKE_IMAGE }}
     steps:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
-      - run: sudo --preserve-env=NODEBAKE_DEB_URL,NODEBAKE_DEB_SHA256 ./pipeline.sh install
       - run: nodebake diff --since "$BEFORE" --markdown >>"$GITHUB_STEP_SUMMARY"
         env:
           BEFORE: ${{ github.event.pull_request.base.sha }}
@@ -33,16 +31,17 @@ jobs:
   check:
     if: github.event_name != 'pull_request'
     runs-on: ubuntu-24.04
+    container: ${{ vars.NODEBAKE_IMAGE }}
     steps:
       - uses: actions/checkout@v4
-      - run: sudo --preserve-env=NODEBAKE_DEB_URL,NODEBAKE_DEB_SHA256 ./pipeline.sh install
-      - run: ./pipeline.sh check
+      - run: nodebake certs issue --read-only-state
         env:
-          NODEBAKE_STATE_KEY: ${{ secrets.NODEBAKE_STATE_KEY }}
+          NODEBAKE_AGE_KEY: ${{ secrets.NODEBAKE_AGE_KEY }}
 
   bake:
     needs: check
     runs-on: ubuntu-24.04
+    container: ${{ vars.NODEBAKE_IMAGE }}
     strategy:
       fail-fast: false
       matrix:
@@ -50,17 +49,16 @@ jobs:
         shard: [1, 2, 3]
     steps:
       - uses: actions/checkout@v4
-      - run: sudo --preserve-env=NODEBAKE_DEB_URL,NODEBAKE_DEB_SHA256 ./pipeline.sh install
       - uses: actions/cache@v4
         with:
           path: .cache/nodebake
           key: nodebake-${{ matrix.kubernetes }}-${{ matrix.shard }}-${{ hashFiles('nodebake.yaml', 'nodebake.lock') }}
           restore-keys: nodebake-${{ matrix.kubernetes }}-
-      - run: ./pipeline.sh bake "$KUBERNETES" "$SHARD/3" --size 20G --compress
+      - run: ./bake-shard.sh "$KUBERNETES" "$SHARD/3" --size 20G --compress
         env:
           KUBERNETES: ${{ matrix.kubernetes }}
           SHARD: ${{ matrix.shard }}
-          NODEBAKE_STATE_KEY: ${{ secrets.NODEBAKE_STATE_KEY }}
+          NODEBAKE_AGE_KEY: ${{ secrets.NODEBAKE_AGE_KEY }}
       - uses: actions/upload-artifact@v4
         with:
           name: images-${{ matrix.kubernetes }}-${{ matrix.shard }}

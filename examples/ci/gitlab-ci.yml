@@ -1,14 +1,12 @@
-# Copy to .gitlab-ci.yml, with pipeline.sh and the spec at the top of the repository. It needs the
-# masked, protected variable NODEBAKE_STATE_KEY, and the variables NODEBAKE_DEB_URL and NODEBAKE_DEB_SHA256.
+# Copy to .gitlab-ci.yml, with bake-shard.sh and the spec at the top of the repository. It needs the
+# masked, protected variable NODEBAKE_AGE_KEY, and the variable NODEBAKE_IMAGE with the name of nodebake's container image.
 workflow:
   rules:
     - if: $CI_MERGE_REQUEST_IID
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 default:
-  image: debian:12
-  before_script:
-    - ./pipeline.sh install
+  image: $NODEBAKE_IMAGE
 
 variables:
   NODEBAKE_CACHE: $CI_PROJECT_DIR/.cache/nodebake
@@ -33,7 +31,7 @@ check:
   rules:
     - if: $CI_MERGE_REQUEST_IID == null
   script:
-    - ./pipeline.sh check
+    - nodebake certs issue --read-only-state
 
 bake:
   stage: bake
@@ -47,7 +45,7 @@ bake:
     key: nodebake-$KUBERNETES-$SHARD
     paths: [.cache/nodebake]
   script:
-    - ./pipeline.sh bake "$KUBERNETES" "$SHARD/3" --size 20G --compress
+    - ./bake-shard.sh "$KUBERNETES" "$SHARD/3" --size 20G --compress
   artifacts:
     paths: [out]
     expire_in: 7 days

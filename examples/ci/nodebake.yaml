@@ -2,6 +2,8 @@
 apiVersion: nodebake/v1
 kubernetes:
   version: v1.34.3
+state:
+  recipients: [age1zrl7lamgf33w776acc0kf5uysh4yef9ettv09qzgsps38k6cfugsygw999]    # replace this with your own public key
 base:
   url: https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2
   checksum: https://cloud.debian.org/images/cloud/bookworm/latest/SHA512SUMS

@@ -2,7 +2,7 @@
 # Packer 1.15 and 1.9 as packer/MINOR/packer, and actionlint/actionlint. 1.9 is the last with the qemu builder built in.
 
 need tools
-packages dpkg-dev genisoimage git gnupg man-db openssh-client zip
+packages dpkg-dev genisoimage git man-db openssh-client zip
 
 get_packer() {
     local release=$1

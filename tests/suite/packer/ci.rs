@@ -9,24 +9,27 @@ use serde_json::Value;
 use super::harness::{DISK_TOOLS, Disk, in_project, path_with, tiny_base, tree};
 use crate::support::{Project, Run, lab, repository};
 
-const KEY: &str = "a passphrase for this test, 'with' $pecial characters";
 const QUICK: &str = "--base base --engine direct --skip-tags artifacts";
 
 fn example(name: &str) -> String {
     fs::read_to_string(repository("examples/ci").join(name)).unwrap()
 }
 
-/// Copies the example into a project of its own, and makes a state there.
+/// Copies the example into a project of its own, and makes a key and a state there, as docs/ci.md says to.
 fn checkout() -> Project {
-    let project = Project::new(&example("nodebake.yaml"));
-    fs::copy(
-        repository("examples/ci/pipeline.sh"),
-        project.path("pipeline.sh"),
-    )
-    .unwrap();
+    let project = Project::empty();
+    let keygen = |args: &[&str]| in_project(&project, "age-keygen").args(args).succeeds();
+    keygen(&["-o", "key"]);
+    let recipient = keygen(&["-y", "key"]);
+    let placeholder = regex::Regex::new(r"age1\w+").unwrap();
+    let spec = example("nodebake.yaml");
+    let spec = placeholder.replace(&spec, recipient.trim());
+    project.write("nodebake.yaml", spec.as_bytes());
+    let script = repository("examples/ci/bake-shard.sh");
+    fs::copy(script, project.path("bake-shard.sh")).unwrap();
     fs::create_dir(project.path("tmp")).unwrap();
     tiny_base(&project.path("base"));
-    shell(&project, "./pipeline.sh new").succeeds();
+    shell(&project, "nodebake certs issue").succeeds();
     project
 }
 
@@ -34,7 +37,7 @@ fn shell(project: &Project, line: &str) -> Command {
     let programs = Path::new(env!("CARGO_BIN_EXE_nodebake")).parent().unwrap();
     let mut command = in_project(project, "bash");
     command.args(["-c", line]).env("PATH", path_with(programs));
-    command.env("NODEBAKE_STATE_KEY", KEY);
+    command.env("NODEBAKE_AGE_KEY", project.read("key"));
     command.env("TMPDIR", project.path("tmp"));
     command
 }
@@ -46,7 +49,7 @@ fn the_workflow_passes_actionlint() {
     assert_eq!(Command::new(actionlint).arg(workflow).succeeds(), "");
 }
 
-#[test(needs = [DISK_TOOLS, Tool("gpg"), Tool("jq")])]
+#[test(needs = [DISK_TOOLS, Tool("age"), Tool("jq")])]
 fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
     let project = checkout();
     let [github, gitlab] = ["github-actions.yml", "gitlab-ci.yml"]
@@ -65,7 +68,7 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
         matrix["SHARD"].to_string().replace('"', "")
     );
 
-    let state = fs::read(project.path("state.tar.gpg")).unwrap();
+    let state = fs::read(project.path(".nodebake/state.age")).unwrap();
     shell(&project, check).succeeds();
     // The pipeline's disk size is lowered, so that the images stay small.
     let bake = format!("{} {QUICK}", bake.replace("20G", "80M"));
@@ -84,10 +87,10 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
         assert_eq!(images, ["cp1.qcow2", "w1.qcow2", "w2.qcow2", "w3.qcow2"]);
         let published = tree(&project.path(&format!("out/{version}")));
         let is_sealed =
-            |image| published.contains(&format!("{image}.gpg")) && !published.contains(image);
+            |image| published.contains(&format!("{image}.age")) && !published.contains(image);
         assert!(images.iter().all(is_sealed), "{published:?}");
 
-        let decrypt = format!("./pipeline.sh decrypt out/{version}/cp1.qcow2.gpg >cp1.qcow2");
+        let decrypt = format!("age --decrypt -i key out/{version}/cp1.qcow2.age >cp1.qcow2");
         shell(&project, &decrypt).succeeds();
         let disk = Disk::bare(project.path("cp1.qcow2"));
         let manifest = disk.text("/etc/kubernetes/manifests/kube-apiserver.manifest");
@@ -96,17 +99,21 @@ fn the_pipelines_commands_bake_the_fleet_and_expose_no_key() {
             "{manifest}"
         );
     }
-    assert_eq!(fs::read(project.path("state.tar.gpg")).unwrap(), state);
+    assert_eq!(
+        fs::read(project.path(".nodebake/state.age")).unwrap(),
+        state
+    );
     assert!(tree(&project.path("tmp")).is_empty());
     assert!(
         !tree(project.root())
             .iter()
-            .any(|name| name.starts_with('.'))
+            .any(|name| name.starts_with(".baking"))
     );
 }
 
-#[test(needs = [DISK_TOOLS, Tool("gpg"), Tool("jq")])]
+#[test(needs = [DISK_TOOLS, Tool("age"), Tool("jq")])]
 fn the_state_changes_only_by_hand_and_keeps_its_ca() {
+    const CHECK: &str = "nodebake certs issue --read-only-state";
     let project = checkout();
     let refused = |line: &str, cause: &str| {
         let outcome = shell(&project, line).outcome();
@@ -115,35 +122,22 @@ fn the_state_changes_only_by_hand_and_keeps_its_ca() {
             "{line}: {outcome}"
         );
     };
-    let kubeconfig = shell(&project, "./pipeline.sh run kubeconfig").succeeds();
-    refused("./pipeline.sh new", "another cluster's");
-    refused(
-        "NODEBAKE_STATE_KEY= ./pipeline.sh check",
-        "set NODEBAKE_STATE_KEY",
-    );
-    refused("NODEBAKE_STATE_KEY+=x ./pipeline.sh check", "not its key");
+    let bake = format!("./bake-shard.sh v1.34.3 1/1 {QUICK}");
+    let fingerprints = project.read("nodebake-ca.txt");
+    refused(&format!("unset NODEBAKE_AGE_KEY; {bake}"), "--identity");
 
-    let grown = example("nodebake.yaml") + "  w4: {roles: [worker], address: 10.77.0.24}\n";
+    let grown = project.read("nodebake.yaml") + "  w4: {roles: [worker], address: 10.77.0.24}\n";
     project.write("nodebake.yaml", grown);
-    refused("./pipeline.sh check", "would have to change");
-    refused(
-        &format!("./pipeline.sh bake v1.34.3 1/1 {QUICK}"),
-        "would have to change",
-    );
-    shell(&project, "./pipeline.sh update && ./pipeline.sh check").succeeds();
-    assert_eq!(
-        shell(&project, "./pipeline.sh run kubeconfig").succeeds(),
-        kubeconfig
-    );
+    refused(CHECK, "would have to change");
+    refused(&bake, "would have to change");
+    shell(&project, &format!("nodebake certs issue && {CHECK}")).succeeds();
+    assert_eq!(project.read("nodebake-ca.txt"), fingerprints);
 
-    refused(
-        "rm state.tar.gpg; ./pipeline.sh bake v1.34.3 1/3",
-        "no state.tar.gpg",
-    );
+    refused(&format!("rm -r .nodebake; {bake}"), "state");
     assert!(tree(&project.path("tmp")).is_empty() && !project.path("out").exists());
 }
 
-#[test(needs = [DISK_TOOLS, Tool("gpg"), Tool("jq")])]
+#[test(needs = [DISK_TOOLS, Tool("age"), Tool("jq")])]
 fn a_pull_requests_summary_needs_no_key() {
     let project = checkout();
     let [github, gitlab] = ["github-actions.yml", "gitlab-ci.yml"]
@@ -157,7 +151,7 @@ fn a_pull_requests_summary_needs_no_key() {
     )
     .succeeds();
     for (line, file) in [
-        (&github["jobs"]["review"]["steps"][2]["run"], "summary"),
+        (&github["jobs"]["review"]["steps"][1]["run"], "summary"),
         (&gitlab["review"]["script"][0], "changes.md"),
     ] {
         let variables = [
@@ -166,7 +160,7 @@ fn a_pull_requests_summary_needs_no_key() {
             ("GITHUB_STEP_SUMMARY", "summary"),
         ];
         shell(&project, line.as_str().unwrap())
-            .env_remove("NODEBAKE_STATE_KEY")
+            .env_remove("NODEBAKE_AGE_KEY")
             .envs(variables)
             .succeeds();
         crate::cli::assert_has(

@@ -102,17 +102,18 @@ fn renders_and_bakes(bin: &Path, engine: &str) {
     assert_eq!(disk.text(ca), home.read(&format!("overlay/{ca}")));
 }
 
-#[test(tier = Packer, needs = [NEEDS, Packer::NEEDS])]
+#[test(tier = Packer, needs = [NEEDS, Packer::NEEDS, FullRun(&[Lab("container")])])]
 fn the_release_files_install_and_work() {
     let prefix = prefix();
     let packer = Packer::without_plugin("1.15");
     let sh = |line: &str| in_project(&prefix, "sh").args(["-ec", line]).succeeds();
     rehearsal::stop_before("a release build of nodebake");
     let mut dist = Command::new(repository("scripts/dist.sh"));
+    dist.env("TOOLS_LAYER", lab::path("container/tools.tar"));
     dist.arg(prefix.path("dist")).succeeds();
     assert_eq!(
         sh("cd dist; sha256sum --check *SHA256SUMS").lines().count(),
-        3
+        4
     );
 
     // apt judges the dependencies, and dpkg installs under the prefix, so that the host is unchanged.

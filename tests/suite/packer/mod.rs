@@ -3,6 +3,7 @@
 mod cancel;
 mod chains;
 mod ci;
+mod container;
 pub mod harness;
 mod install;
 mod shards;
