@@ -28,6 +28,8 @@ struct Extent {
     length: u64,
     /// The position in the backing chain. Zero is the image itself.
     depth: u32,
+    /// An unwritten part of a cluster has an offset too, which may lie past the end of a whole file.
+    data: bool,
     /// The extent's offset in the file, unless it is compressed or not stored.
     offset: Option<u64>,
 }
@@ -66,8 +68,10 @@ pub fn check_image(file: &Path, info: &Info, cancellation: &Cancellation) -> Res
         && let Ok(json) = run("map")?
     {
         let extents: Vec<Extent> = serde_json::from_str(&json).context("reading qemu-img's map")?;
-        let own = extents.iter().filter(|extent| extent.depth == 0);
-        let mut ends = own.filter_map(|extent| extent.offset?.checked_add(extent.length));
+        let stored = extents
+            .iter()
+            .filter(|extent| extent.depth == 0 && extent.data);
+        let mut ends = stored.filter_map(|extent| extent.offset?.checked_add(extent.length));
         if ends.any(|end| end > metadata.len()) {
             return Err(refusal(file, "its last cluster is incomplete"));
         }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use nodebake_core::error::bad_input;
 use nodebake_core::publish::{self, Scratch};
@@ -16,8 +16,8 @@ use nodebake_core::tool::{Process, ToolOutput};
 use super::layout::Layout;
 use super::refusal::{DirectCannot, unsupported};
 use super::sys::Filesystem;
-use crate::partitions;
 use crate::window::Window;
+use crate::{partitions, resize2fs};
 
 const PIECE: usize = 1 << 20;
 /// The file name of the temporary copy that resize2fs works on.
@@ -53,22 +53,18 @@ pub fn grow(disk: &Window, layout: &Layout, now: u64, cancellation: &Cancellatio
         start = gap.end;
     }
     match (
-        resize2fs(scratch.path(), now, cancellation)?,
+        run_resize2fs(scratch.path(), now, cancellation)?,
         superblock.max_growth_size(),
     ) {
         (Ok(_), _) => copy_back(&file, &window, cancellation),
-        (Err(_), limit) if window.size() > limit => {
+        (Err(said), limit) if window.size() > limit && !resize2fs::is_too_old(&said) => {
             let cause = bad_input!(
                 "its root filesystem can grow to at most {}; give a smaller --size, or use --engine guestfs",
                 HumanBytes(limit)
             );
             Err(cause.context(DirectCannot(format!("grow {name}"))))
         }
-        // The rest of the output advises running e2fsck on the temporary copy, which would mislead.
-        (Err(said), _) => bail!(
-            "growing the root filesystem: {}",
-            said.split("\nPlease run").next().unwrap_or_default()
-        ),
+        (Err(said), _) => Err(resize2fs::failure(&said)),
     }
 }
 
@@ -106,7 +102,7 @@ fn copy_back(from: &File, to: &Window, cancellation: &Cancellation) -> Result<()
     Ok(to.zero(done..to.size())?)
 }
 
-fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<ToolOutput> {
+fn run_resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<ToolOutput> {
     let mut command = Command::new("resize2fs");
     // Debian leaves /sbin out of the PATH of users other than root.
     let mut search_path = std::env::var_os("PATH").unwrap_or_default();
@@ -117,6 +113,8 @@ fn resize2fs(dir: &Path, now: u64, cancellation: &Cancellation) -> Result<ToolOu
     // Without `-f`, resize2fs asks for an e2fsck of any filesystem that was mounted since its last
     // check.
     command.args(["-f", COPY]);
+    // Its complaints are recognised by their English words.
+    command.env("LC_ALL", "C");
     command.env("E2FSPROGS_FAKE_TIME", now.to_string());
     // The new inode tables are left for Linux to zero, as it does when it grows a filesystem.
     command.env("RESIZE2FS_FORCE_LAZY_ITABLE_INIT", "1");

@@ -6,7 +6,7 @@ use nodebake_core::error::refuse;
 use super::appliance::{SYSROOT, quote};
 use super::supervisor::DISK_LABEL;
 use super::{Appliance, Volume};
-use crate::partitions;
+use crate::{partitions, resize2fs};
 
 pub fn root(appliance: &Appliance, root: &Volume, volumes: &[Volume]) -> Result<()> {
     let node = quote(&root.node);
@@ -31,10 +31,11 @@ pub fn root(appliance: &Appliance, root: &Volume, volumes: &[Volume]) -> Result<
     } else {
         partition(appliance, &[root])?;
     }
-    appliance
-        .sh(&filesystem)
-        .context("growing the root filesystem")
-        .map(drop)
+    match appliance.sh(&filesystem) {
+        Ok(_) => Ok(()),
+        Err(said) if root.kind.starts_with("ext") => Err(resize2fs::failure(&said.to_string())),
+        Err(error) => Err(error.context("growing the root filesystem")),
+    }
 }
 
 /// Grows the one of `candidates` that lies last on the disk, and returns it.
