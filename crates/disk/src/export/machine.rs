@@ -1,7 +1,9 @@
 //! The facts about the installed system that some output formats record.
 
 use nodebake_core::facts::Facts;
-use nodebake_core::platform::{Arch, Os};
+use nodebake_core::platform::{Arch, Os, Provider};
+
+use crate::{Firmware, View, partitions};
 
 pub struct Machine {
     pub os: Os,
@@ -11,6 +13,8 @@ pub struct Machine {
     pub release: String,
     /// The Kubernetes version, as in `v1.34.3`.
     pub kubernetes: Option<String>,
+    /// The platform that is to import the image.
+    pub provider: Option<Provider>,
 }
 
 impl Machine {
@@ -22,6 +26,15 @@ impl Machine {
             distribution: facts.installed.distribution.clone(),
             release: facts.installed.release.clone(),
             kubernetes: recorded.map(|version| format!("v{version}")),
+            provider: (facts.record.as_ref()).and_then(|record| record.node.as_ref()?.provider),
+        }
+    }
+
+    /// The firmware that can start this machine from `disk`. arm64 machines have no BIOS.
+    pub fn firmware(&self, disk: &View) -> Firmware {
+        match self.arch {
+            Arch::Amd64 => partitions::firmware(disk),
+            Arch::Arm64 => Firmware::Uefi,
         }
     }
 }

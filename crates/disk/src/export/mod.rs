@@ -37,7 +37,7 @@ use stream::{Stream, StreamOptions};
 use thin::Share;
 
 use crate::outputs::{DiskFormat, QCOW2, Save};
-use crate::{Base, View, WrittenDisk, qemu_img};
+use crate::{Base, Firmware, View, WrittenDisk, qemu_img};
 use nodebake_core::digest::Digest;
 use nodebake_core::error::refuse;
 use nodebake_core::facts::packages::Installed;
@@ -73,6 +73,7 @@ pub struct ExportedImage {
     /// The index of the image's Plan.
     pub node: usize,
     pub draft: Draft,
+    pub firmware: Firmware,
     /// The installed packages, or `None` if they were not listed.
     pub packages: Option<Arc<Installed>>,
 }
@@ -181,8 +182,9 @@ impl<'a> Exporter<'a> {
         tasks: SyncSender<Task<'m>>,
         report: &dyn Reporter,
     ) -> Result<Exported> {
-        let send = |draft, disk, node: usize, share| {
-            let machine = machines.get(node).context("a plan has no machine")?;
+        let machine_of = |node: usize| machines.get(node).context("a plan has no machine");
+        let send = |draft, disk, node, share| {
+            let machine = machine_of(node)?;
             let image = Image { disk, machine };
             let sent = tasks.send(Task {
                 draft,
@@ -208,11 +210,10 @@ impl<'a> Exporter<'a> {
         let mut images = Vec::new();
         for (done, disk) in (1..).zip(disks) {
             let disk = disk?;
-            let outputs = self
-                .outputs
-                .get(disk.node)
-                .context("a plan has no output")?;
+            let outputs = self.outputs.get(disk.node);
+            let outputs = outputs.context("a plan has no output")?;
             self.announce_saving(done, outputs.len(), report);
+            let firmware = machine_of(disk.node)?.firmware(&disk.view);
             for output in outputs {
                 let draft = Draft::new(output, disk.holds_secrets);
                 let share = division.of_kind.get(&disk.kind).cloned();
@@ -220,6 +221,7 @@ impl<'a> Exporter<'a> {
                 images.push(ExportedImage {
                     node: disk.node,
                     draft,
+                    firmware,
                     packages: disk.packages.clone(),
                 });
             }
@@ -272,7 +274,7 @@ impl<'a> Exporter<'a> {
                 saver.stream_options,
             )?
         } else {
-            match format.save(self.options.compress) {
+            match format.save(self.options.compresses(&format, task.image.machine)) {
                 Save::Own(save) => save(saver, &task.image, path)?,
                 Save::ByQemuImg(convert) => {
                     convert(saver, disk, path)?;

@@ -9,6 +9,7 @@ use nodebake_core::error::refuse;
 use nodebake_core::platform::Provider;
 use nodebake_core::publish;
 
+use super::Machine;
 use crate::outputs::{DiskFormat, QCOW2, RAW, listed};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +23,12 @@ pub struct ExportOptions {
 }
 
 impl ExportOptions {
+    /// Whether the machine's image in this format is compressed. The platforms that take a VMDK
+    /// import only the compressed kind, which is called stream-optimized and cannot be booted as it is.
+    pub(super) fn compresses(&self, format: &DiskFormat, machine: &Machine) -> bool {
+        self.compress || (format.name == "vmdk" && machine.provider.is_some())
+    }
+
     /// Refuses outputs that cannot be made together, or whose formats cannot do what the flags ask.
     pub fn check(&self, outputs: &[PathBuf]) -> Result<()> {
         let Some(first) = outputs.first() else {

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::Machine;
 use super::save::{Image, Saved, Saver};
 use super::stream::StreamOptions;
+use crate::Firmware;
 
 const DESCRIPTOR: &str = "machine.ovf";
 const DISK: &str = "disk.vmdk";
@@ -31,7 +32,8 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
         "name": name.replace(char::is_control, " "),
         "disk": {"name": DISK, "size": size, "capacity": disk.size()},
         "guest": guest(machine),
-        "is_efi": machine.arch == Arch::Arm64 || crate::needs_uefi(disk),
+        "is_efi": machine.firmware(disk) == Firmware::Uefi,
+        "is_arm64": machine.arch == Arch::Arm64,
         "is_windows": machine.os == Os::Windows,
         "properties": {
             "KUBERNETES_SEMVER": machine.kubernetes,
@@ -59,14 +61,20 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
     })
 }
 
-/// Returns the operating system's CIM ID and its VMware guest type. Virtual hardware version 15
-/// knows all of these.
+/// Returns the operating system's CIM ID and its VMware guest type. The descriptor's hardware version
+/// for the architecture knows all of these.
 fn guest(machine: &Machine) -> (u32, &'static str) {
-    match (machine.os, machine.distribution.as_str()) {
-        (Os::Windows, _) => (112, "windows9Server64Guest"),
-        (_, "ubuntu") => (94, "ubuntu64Guest"),
-        (_, "debian") => (96, "debian10_64Guest"),
-        (_, "rhel" | "rocky" | "almalinux" | "centos" | "ol") => (80, "rhel8_64Guest"),
-        _ => (100, "other4xLinux64Guest"),
+    let (id, on_amd64, on_arm64) = match (machine.os, machine.distribution.as_str()) {
+        (Os::Windows, _) => (112, "windows9Server64Guest", "arm-windows11-64"),
+        (_, "ubuntu") => (94, "ubuntu64Guest", "arm-ubuntu-64"),
+        (_, "debian") => (96, "debian10_64Guest", "arm-debian12-64"),
+        (_, "rhel" | "rocky" | "almalinux" | "centos" | "ol") => {
+            (80, "rhel8_64Guest", "arm-rhel9-64")
+        }
+        _ => (100, "other4xLinux64Guest", "arm-other5xlinux-64"),
+    };
+    match machine.arch {
+        Arch::Amd64 => (id, on_amd64),
+        Arch::Arm64 => (id, on_arm64),
     }
 }

@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use nodebake_core::publish;
 
-use super::Exporter;
 use super::qcow2::Qcow2Writer;
+use super::{Exporter, Machine};
 use crate::View;
 use crate::outputs::DiskFormat;
 
@@ -18,7 +18,7 @@ const BEST_COMPRESSION: u64 = 10;
 impl Exporter<'_> {
     /// Fails if the images certainly will not fit. `added` has the number of bytes that each node
     /// adds to `base`.
-    pub fn check_room(&self, base: &View, added: &[u64]) -> Result<()> {
+    pub fn check_room(&self, base: &View, added: &[u64], machines: &[Machine]) -> Result<()> {
         let Ok(filesystem) = rustix::fs::statfs(self.drafts.work_dir()) else {
             return Ok(());
         };
@@ -30,9 +30,10 @@ impl Exporter<'_> {
         let free = free.saturating_mul(filesystem.f_bsize.unsigned_abs());
         let needed = |base_size: u64| -> Result<u64> {
             let mut sizes = Vec::new();
-            for (outputs, added) in self.outputs.iter().zip(added) {
+            for ((outputs, added), machine) in self.outputs.iter().zip(added).zip(machines) {
                 for output in outputs {
-                    let is_full = DiskFormat::of(output)?.takes_full_size(self.options.compress)
+                    let format = DiskFormat::of(output)?;
+                    let is_full = format.takes_full_size(self.options.compresses(&format, machine))
                         && !SPACE_SAVING_FILESYSTEMS.contains(&(filesystem.f_type as u32));
                     sizes.push((base_size + added) / if is_full { 1 } else { BEST_COMPRESSION });
                 }
