@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::cgroups::share_cgroup_driver;
 use super::format::{self, Format};
 use super::guard::merge;
+use super::missing::warn_of_missing_programs;
 use super::{drop_ins, mirrors};
 use crate::node::Node;
 use crate::node::steps::Context;
@@ -79,9 +80,8 @@ pub fn config(
     } else {
         None
     };
-    if node.is_linux() && !has_other_imports {
-        check_default_runtime(node, format, with_drop_ins.as_ref().unwrap_or(&config))?;
-    }
+    let effective = with_drop_ins.as_ref().unwrap_or(&config);
+    check_runtimes(cx, format, effective, has_other_imports)?;
     let of_spec = node.secrecy(&["containerd", "config"]);
     let secrecy = of_spec.and(Secrecy::known_if(has_credentials(format, &config)));
     let last_drop_in = match (restoring, with_drop_ins) {
@@ -138,6 +138,23 @@ fn drop_in_with_all_plugins(
         text: to_toml(cx.node, "containerd", &plugins)?,
         secrecy: secrecy.and(of_drop_ins),
     })
+}
+
+/// With `has_other_imports`, a file that nodebake does not read may define the default runtime.
+fn check_runtimes(
+    cx: &Context,
+    format: Format,
+    config: &Value,
+    has_other_imports: bool,
+) -> Result<()> {
+    if !cx.node.is_linux() {
+        return Ok(());
+    }
+    warn_of_missing_programs(cx, config);
+    if has_other_imports {
+        return Ok(());
+    }
+    check_default_runtime(cx.node, format, config)
 }
 
 fn check_default_runtime(node: &Node, format: Format, config: &Value) -> Result<()> {
