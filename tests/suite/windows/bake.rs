@@ -265,7 +265,7 @@ fn with_containerd_and_images() -> Project {
 #[test(needs = [Base::NEEDS])]
 fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
     let project = with_containerd_and_images();
-    let base = Base::new(1);
+    let base = Base::with_services(1, &["cloudbase-init", "vmcompute"]);
     base.software("IMAGE_STATE_COMPLETE");
     base.build(&project.path("base.raw"));
     let outcome = project.run(&[
@@ -282,7 +282,7 @@ fn a_grown_disk_gets_containerd_and_hears_of_a_pause_image_for_another_build() {
     assert_eq!(outcome.code, Some(0), "{outcome}");
     for warning in [
         "registry.k8s.io/pause:3.10: it is for Windows build 20348, but the base is build 26100",
-        "is not generalised",
+        r"does not run \nodebake\first-boot.ps1",
     ] {
         assert!(outcome.stderr.contains(warning), "{outcome}");
     }

@@ -34,8 +34,16 @@ impl Base {
         Tool("reglookup"),
     ]);
 
-    /// Makes a generalised Windows Server 2025 with two control sets, of which `current` is in use.
+    /// Makes a generalised Windows Server 2025 with two control sets, of which `current` is in use. It
+    /// has the services that a node needs.
     pub fn new(current: u32) -> Self {
+        Self::with_services(
+            current,
+            &["cloudbase-init", "containerd", "docker", "vmcompute"],
+        )
+    }
+
+    pub fn with_services(current: u32, services: &[&str]) -> Self {
         let base = Self {
             project: Project::empty(),
         };
@@ -56,10 +64,10 @@ impl Base {
                 format!(r"{set}\Control\Session Manager\Environment"),
                 values,
             ));
-            system.push((
-                format!(r"{set}\services\Tcpip"),
-                "\"Start\"=dword:00000000".into(),
-            ));
+            for name in services.iter().chain(&["Tcpip"]) {
+                let values = "\"Start\"=dword:00000002".into();
+                system.push((format!(r"{set}\services\{name}"), values));
+            }
         }
         base.hive(SYSTEM, &system);
         base.software("IMAGE_STATE_GENERALIZE_RESEAL_TO_OOBE");

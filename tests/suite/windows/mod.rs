@@ -2,6 +2,7 @@
 
 mod bake;
 pub mod disk;
+mod needs;
 mod powershell;
 mod readers;
 mod refusals;

@@ -7,6 +7,7 @@ mod first_boot;
 mod kube_proxy;
 mod kubelet;
 mod layout;
+mod needs;
 mod runtime;
 mod service;
 mod site;
@@ -18,6 +19,7 @@ use super::Step;
 
 pub const STEPS: &[&[Step]] = &[
     layout::STEPS,
+    needs::STEPS,
     runtime::STEPS,
     kubelet::STEPS,
     kube_proxy::STEPS,

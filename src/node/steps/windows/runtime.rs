@@ -27,7 +27,7 @@ const SHIM: &str = "containerd-shim-runhcs-v1.exe";
 pub const STEPS: &[Step] = &[
     Step {
         name: "windows-runtime",
-        summary: "Warns of a runtime that is missing from the base, or a pause image with no Windows build",
+        summary: "Warns that Docker needs cri-dockerd, or of a pause image with no Windows build",
         tags: &["runtime"],
         gate: Gate::when(&[WINDOWS]),
         run: check,
@@ -64,43 +64,24 @@ pub fn service(cx: &Context) -> &'static str {
     }
 }
 
-fn is_supplied(cx: &Context) -> bool {
+/// Whether nodebake installs containerd.
+pub fn is_supplied(cx: &Context) -> bool {
     let downloads = &cx.node.cluster.spec.artifacts.download;
     let by_default = downloads.contains(&Downloadable::Containerd) || cx.supplied.contains(DAEMON);
     cx.node.spec.containerd.install.unwrap_or(by_default)
 }
 
-fn check_installed(cx: &Context, program: &str) {
-    if cx
-        .node
-        .base
-        .known()
-        .is_some_and(|facts| !facts.has_program(program))
-    {
-        cx.warn(cx.node.warning(
-            &["runtime"],
-            format!("the base image has no {program}, and the node can run no pod until it does"),
-            "install it in the base",
-        ));
-    }
-}
-
 fn check(cx: &Context, _: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if node.spec.runtime.is_docker() {
-        check_installed(cx, "dockerd");
-        if !kubelet::uses_dockershim(cx) {
-            cx.warn(cx.node.warning(
-                &["runtime"],
-                format!(
-                    "Kubernetes {} reaches Docker only through cri-dockerd",
-                    node.version
-                ),
-                format!("have the base run it at {}", endpoint(cx)),
-            ));
-        }
-    } else if !is_supplied(cx) {
-        check_installed(cx, "containerd");
+    if node.spec.runtime.is_docker() && !kubelet::uses_dockershim(cx) {
+        cx.warn(cx.node.warning(
+            &["runtime"],
+            format!(
+                "Kubernetes {} reaches Docker only through cri-dockerd",
+                node.version
+            ),
+            format!("have the base run it at {}", endpoint(cx)),
+        ));
     }
     if node.cluster.spec.kubernetes.images.pause.is_none()
         && !cx.is_under_rule(&rules::WINDOWS_PAUSE)
