@@ -130,7 +130,7 @@ fn two_ssh_keys_in_one_item_are_refused() {
 
 /// The second of two keys signs a repository of one package.
 const SIGNED_REPOSITORY: &str = r#"
-export GNUPGHOME=$PWD/gnupg; mkdir -pm 700 gnupg site build/DEBIAN; trap 'gpgconf --kill gpg-agent' EXIT
+export GNUPGHOME=$PWD/gnupg; umask 022; mkdir -m 700 gnupg; mkdir -p site build/DEBIAN; trap 'gpgconf --kill gpg-agent' EXIT
 for name in a b; do
     gpg --batch --passphrase '' --quick-generate-key $name@example.org ed25519 sign
     gpg --armor --export $name@example.org >$name.asc
