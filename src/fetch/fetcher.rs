@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use nodebake_core::digest::Digest;
 use nodebake_core::error::refuse;
 use nodebake_core::report::Reporter;
@@ -258,20 +258,9 @@ impl Fetcher<'_> {
         let Some(path) = &self.cluster.spec.artifacts.ca else {
             return Ok(Vec::new());
         };
-        let fault = |cause| self.cluster.spec.fault(&["artifacts", "ca"], cause);
-        let path = self.cluster.spec.host_path(path);
-        let text = nodebake_core::text::read(&path).map_err(fault)?;
-        let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-        let roots = blocks.filter(|block| block.tag() == "CERTIFICATE");
-        let roots: Vec<_> = roots.map(pem::Pem::into_contents).collect();
-        if roots.is_empty() {
-            let remedy = "save the CA's certificate in PEM format";
-            return Err(fault(anyhow!(
-                "{} holds no certificate; {remedy}",
-                path.display()
-            )));
-        }
-        Ok(roots)
+        let spec = &self.cluster.spec;
+        crate::node::pki::read_certificates(&spec.host_path(path))
+            .map_err(|cause| spec.fault(&["artifacts", "ca"], cause))
     }
 }
 

@@ -88,9 +88,10 @@ impl Export {
             holds_secrets,
             packages: None,
         };
-        exporter.check_room(&disk.view, &[0])?;
+        let machines = [Machine::of(&facts)];
+        exporter.check_room(&disk.view, &[0], &machines)?;
         let exported = while_checking(carried.as_ref(), &image, report, || {
-            exporter.export([Ok(disk)].into_iter(), &[Machine::of(&facts)], report)
+            exporter.export([Ok(disk)].into_iter(), &machines, report)
         })?;
         summary.written = summary.started.elapsed();
         if let Some(carried) = &carried {

@@ -23,6 +23,8 @@ pub struct Platform {
     pub guarded_address: Option<&'static str>,
     /// The path and the text of each file that the platform needs.
     pub files: &'static [(&'static str, &'static str)],
+    /// The names and addresses of its metadata service and its machines, which no proxy can reach.
+    pub own_hosts: &'static [&'static str],
     /// The templates of the image's name and tags, with the placeholders of [`Platform::labels`].
     name: &'static str,
     tags: &'static [(&'static str, &'static str)],
@@ -64,6 +66,7 @@ const PLAIN: Platform = Platform {
     credentials: None,
     guarded_address: None,
     files: &[],
+    own_hosts: &[],
     name: "{os}-{digits}-kube-v{kubernetes}",
     tags: &[],
 };
@@ -81,6 +84,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
             registries: &["*.dkr.ecr.*.amazonaws.com", "*.dkr.ecr.*.amazonaws.com.cn", "*.dkr.ecr-fips.*.amazonaws.com"],
             args: &[],
         }),
+        own_hosts: &["169.254.169.254", "fd00:ec2::254", "instance-data", "instance-data.", ".ec2.internal", ".compute.internal"],
         name: "capa-ami-{os}-{release}-v{kubernetes}-{time}",
         tags: &[("distribution", "{os}"), ("distribution_version", "{release}"), ("kubernetes_version", "v{kubernetes}")],
         ..PLAIN
@@ -103,6 +107,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         guarded_address: Some("168.63.129.16"),
         // Azure's network plugin gives pods the card's further addresses, so the node must not take them.
         files: &[("/etc/cloud/cloud.cfg.d/zz-nodebake-azure.cfg", "datasource: {Azure: {apply_network_config: false}}\n")],
+        own_hosts: &["169.254.169.254", "168.63.129.16", ".internal.cloudapp.net"],
         name: "capi-{os}-{digits}",
         tags: &[("galleryImageVersion", "{kubernetes}")],
         ..PLAIN
@@ -121,6 +126,8 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
             registries: &["gcr.io", "*.gcr.io", "*.pkg.dev"],
             args: &["get-credentials"],
         }),
+        // Go compares names as they are written, and Google's credential provider writes a final dot.
+        own_hosts: &["169.254.169.254", "fd20:ce::254", "metadata.google.internal", "metadata.google.internal."],
         name: "cluster-api-{os}-{digits}-v{dashed}-{time}",
         tags: &[("family", "capi-{os}-{digits}-k8s-v{series}")],
         ..PLAIN
@@ -139,6 +146,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Openstack, Platform {
         passes_pod_addresses: false,
         data_sources: &["ConfigDrive", "OpenStack"],
+        own_hosts: &["169.254.169.254", "fe80::a9fe:a9fe"],
         tags: &[("os_distro", "{os}"), ("os_version", "{release}"), ("kube_version", "v{kubernetes}")],
         ..PLAIN
     }),

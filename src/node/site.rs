@@ -71,6 +71,11 @@ impl Node<'_> {
             self.name.into(),
         ]);
         names.extend(shared.endpoint.iter().map(|endpoint| endpoint.host.clone()));
+        let of_platform = self
+            .platform()
+            .into_iter()
+            .flat_map(|platform| platform.own_hosts);
+        names.extend(of_platform.map(ToString::to_string));
         if is_control_plane && let Some(etcd) = &shared.etcd.external {
             names.extend(etcd.endpoints.iter().map(|endpoint| endpoint.host.clone()));
         }

@@ -33,6 +33,7 @@ parsed!(SshKey(String), |text| {
         "this is a private key, which must stay with its owner; give the line in its .pub file"
             .into()
     ),
+    text if text.split_whitespace().filter_map(key_type).count() > 1 => Err("this holds several public keys, of which sshd would read one; give each its own item".into()),
     line if line.parse::<Line>().is_ok() && has_public_key(line) => Ok(line.to_owned()),
     _ => Err("this is not a complete public key; give the one line in a .pub file, which starts with a type such as ssh-ed25519".into()),
 }
@@ -58,18 +59,25 @@ parsed!(ProxyUrl(String), |text| {
 /// type.
 fn has_public_key(line: &str) -> bool {
     let words: Vec<_> = line.split(' ').collect();
-    words.iter().zip(words.iter().skip(1)).any(|(kind, key)| {
-        let bytes = BASE64_STANDARD.decode(key).unwrap_or_default();
-        let mut rest = &bytes[..];
-        let mut fields = Vec::new();
-        while let Some((field, after)) = (rest.split_first_chunk()).and_then(|(length, after)| {
-            after.split_at_checked(u32::from_be_bytes(*length) as usize)
-        }) {
-            fields.push(field);
-            rest = after;
-        }
-        rest.is_empty() && fields.len() > 1 && fields.first() == Some(&kind.as_bytes())
-    })
+    let mut pairs = words.iter().zip(words.iter().skip(1));
+    pairs.any(|(kind, key)| key_type(key).is_some_and(|found| found == kind.as_bytes()))
+}
+
+/// Returns the type that a public key in base64 states, or `None` if `word` is not a whole key.
+fn key_type(word: &str) -> Option<Vec<u8>> {
+    let bytes = BASE64_STANDARD.decode(word).ok()?;
+    let mut rest = &bytes[..];
+    let mut fields = Vec::new();
+    while let Some((field, after)) = (rest.split_first_chunk())
+        .and_then(|(length, after)| after.split_at_checked(u32::from_be_bytes(*length) as usize))
+    {
+        fields.push(field);
+        rest = after;
+    }
+    let kind = fields
+        .first()
+        .filter(|_| rest.is_empty() && fields.len() > 1)?;
+    Some(kind.to_vec())
 }
 
 section! {

@@ -10,6 +10,7 @@ pub mod deep_stack;
 pub mod digest;
 pub mod document;
 pub mod error;
+pub mod executable;
 pub mod facts;
 pub mod oci;
 pub mod plan;

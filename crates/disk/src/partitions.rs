@@ -58,6 +58,20 @@ pub fn list(disk: &Window) -> io::Result<Option<Vec<Partition>>> {
 
 /// Whether the disk has an EFI partition, and none for GRUB under a BIOS.
 pub fn needs_uefi(disk: &View) -> bool {
+    firmware(disk) == Firmware::Uefi
+}
+
+/// The firmware that can start a disk.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Firmware {
+    Bios,
+    Uefi,
+    Both,
+}
+
+/// Judges by the disk's partitions: one for EFI, and one for GRUB under a BIOS.
+pub fn firmware(disk: &View) -> Firmware {
     const EFI: [u8; 16] = 0x2873_2ac1_1ff8_d211_ba4b_00a0_c93e_c93b_u128.to_be_bytes();
     let entries = Gpt::read(&disk.window()).map_or(Vec::new(), |gpt| gpt.entries);
     let has = |kind| {
@@ -66,7 +80,11 @@ pub fn needs_uefi(disk: &View) -> bool {
             .any(|entry| entry.partition_type_guid == kind)
     };
     // The type GUID of GRUB's BIOS boot partition spells this text.
-    has(EFI) && !has(*b"Hah!IdontNeedEFI")
+    match (has(EFI), has(*b"Hah!IdontNeedEFI")) {
+        (false, _) => Firmware::Bios,
+        (true, false) => Firmware::Uefi,
+        (true, true) => Firmware::Both,
+    }
 }
 
 pub fn last(disk: &Window) -> Result<Partition> {

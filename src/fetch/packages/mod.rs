@@ -8,6 +8,7 @@ mod apt;
 mod apt_sources;
 mod dnf;
 mod dnf_repos;
+mod key_file;
 mod repositories;
 mod resolver;
 

@@ -160,7 +160,9 @@ impl<'a> PackageResolver<'a> {
                 read.map_err(|error| {
                     self.fault(format!("cannot read the key {}: {error}", path.display()))
                 })?;
-                self.key(&bytes)
+                let keys = super::key_file::whole_keys(bytes)
+                    .map_err(|fault| self.fault(format!("{}: {fault}", path.display())))?;
+                self.key(&keys)
             });
             extra_repositories.push(ExtraRepository {
                 settings,

@@ -39,9 +39,8 @@ impl PackageChooser<'_> {
     ) -> Result<Option<String>> {
         let (Packages::Named { step, names }, Some(facts)) = (&outline.packages, node.base.known())
         else {
-            return Ok(Some(
-                "the step `os-packages` is left out, so nothing is installed".into(),
-            ));
+            let why = "the step `os-packages` is left out, so nothing is installed";
+            return Ok(node.is_linux().then(|| why.into()));
         };
         let settings = &node.spec.os_packages;
         // An upgrade must be told of the versions to keep.
@@ -217,7 +216,7 @@ pub fn check_missing_packages(planned: &mut PlannedNode, why: Option<String>) ->
         .map(|lack| format!("\n  {lack}"))
         .collect();
     let spec = node.spec;
-    let is_left_to_user = outline.packages == Packages::LeftOut
+    let is_left_to_user = (node.is_linux() && outline.packages == Packages::LeftOut)
         || !spec.os_packages.required
         || spec.containerd.install == Some(false)
         || !spec.run.is_empty();

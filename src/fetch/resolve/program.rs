@@ -1,4 +1,4 @@
-//! Tells from a program's header which platform it runs on.
+//! A program among the artifacts, and whether it suits a node.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,40 +6,17 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use nodebake_core::executable::{HEADER_BYTES, Header};
 use nodebake_core::plan::HostFile;
-use nodebake_core::platform::{Arch, Os};
+use nodebake_core::platform::Os;
 
 use crate::node::Node;
 use crate::release::{Version, version_in_program};
-
-/// How much of a file is read to identify it.
-const HEADER_BYTES: u64 = 4096;
-
-/// The offset of `e_machine` in an ELF header, and its values.
-const ELF_MACHINE_OFFSET: usize = 18;
-const ELF_AMD64: u16 = 62;
-const ELF_ARM64: u16 = 183;
-
-/// The offset at which a Windows program states where its PE header starts.
-const PE_POINTER_OFFSET: usize = 0x3c;
-
-/// The offset of `Machine` in a PE header, and its values.
-const PE_MACHINE_OFFSET: usize = 4;
-const PE_AMD64: u16 = 0x8664;
-const PE_ARM64: u16 = 0xaa64;
 
 pub struct Program {
     file: HostFile,
     header: Header,
     version: OnceLock<Option<Version>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Header {
-    /// The architecture is `None` for one that nodebake does not know.
-    Native(Os, Option<Arch>),
-    Script,
-    Unknown,
 }
 
 impl Program {
@@ -49,7 +26,7 @@ impl Program {
         (&file).take(HEADER_BYTES).read_to_end(&mut start)?;
         Ok(Self {
             file: HostFile::new(path, &file.metadata()?),
-            header: header_of(&start).unwrap_or(Header::Unknown),
+            header: Header::of(&start),
             version: OnceLock::new(),
         })
     }
@@ -90,34 +67,5 @@ impl Program {
             "{} {found}, but the node is {os}/{arch}; use that platform's build",
             self.file.path.display()
         ))
-    }
-}
-
-fn header_of(header: &[u8]) -> Option<Header> {
-    let u16_at = |offset: usize| Some(u16::from_le_bytes(*header.get(offset..)?.first_chunk()?));
-    let arch = |machine, amd64, arm64| {
-        [(amd64, Arch::Amd64), (arm64, Arch::Arm64)]
-            .into_iter()
-            .find(|(id, _)| *id == machine)
-            .map(|(_, arch)| arch)
-    };
-    match header {
-        [0x7f, b'E', b'L', b'F', ..] => {
-            let machine = u16_at(ELF_MACHINE_OFFSET)?;
-            Some(Header::Native(
-                Os::Linux,
-                arch(machine, ELF_AMD64, ELF_ARM64),
-            ))
-        }
-        [b'M', b'Z', ..] => {
-            let pe_header = usize::from(u16_at(PE_POINTER_OFFSET)?);
-            let machine = u16_at(pe_header + PE_MACHINE_OFFSET)?;
-            Some(Header::Native(
-                Os::Windows,
-                arch(machine, PE_AMD64, PE_ARM64),
-            ))
-        }
-        [b'#', b'!', ..] => Some(Header::Script),
-        _ => None,
     }
 }

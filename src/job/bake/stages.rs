@@ -65,11 +65,12 @@ impl<'a> BaseBake<'a, '_> {
         let measures = !self.options.no_provenance;
         let options = self.options.export.options();
         let exporter = Exporter::new(self.base, &outputs, &options, &drafts, measures);
-        let room = exporter.check_room(&opened.copy.bare(), &added_bytes(&batch, facts));
+        let machines = machines(&batch, facts);
+        let room = exporter.check_room(&opened.copy.bare(), &added_bytes(&batch, facts), &machines);
         let exported = room.and_then(|()| {
             let exported = self
                 .write(opened, facts, &batch)
-                .and_then(|disks| exporter.export(disks, &machines(&batch, facts), self.report))
+                .and_then(|disks| exporter.export(disks, &machines, self.report))
                 .and_then(|exported| self.provenance(exported, &batch, &drafts));
             // Inputs are read in place, so a changed input is reported first: it may have caused
             // the other errors.
@@ -209,6 +210,7 @@ fn machines(batch: &Batch, facts: &Facts) -> Vec<Machine> {
     let machine = |job: &Job| Machine {
         arch: job.node.arch,
         kubernetes: Some(job.node.version.to_string()),
+        provider: job.node.spec.provider,
         ..Machine::of(facts)
     };
     batch.jobs().map(machine).collect()

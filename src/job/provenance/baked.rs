@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use nodebake_core::digest::Digest;
 use nodebake_core::facts::packages::Installed;
 use nodebake_core::plan::{Digests, Plan};
+use nodebake_disk::Firmware;
 use nodebake_disk::export::Measured;
 
 use crate::node::Node;
@@ -15,6 +16,7 @@ pub(super) struct BakedImage<'a> {
     pub node: &'a Node<'a>,
     pub plan: &'a Plan,
     pub path: &'a Path,
+    pub firmware: Firmware,
     /// This is `None` on a system whose packages nodebake cannot list.
     pub installed: Option<&'a Installed>,
 }

@@ -84,6 +84,7 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
             "bootstrap": node.cluster.spec.kubernetes.bootstrap,
         },
         "platform": platform,
+        "firmware": image.firmware,
         "output": file(image.path)?,
         "holdsSecrets": plan.holds_secrets(),
         "shared": bake.shared.iter().map(|layer| file(layer)).collect::<Result<Vec<_>>>()?,

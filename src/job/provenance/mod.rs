@@ -39,6 +39,7 @@ pub fn draft(
         node: nodes[image.node].node,
         plan: nodes[image.node].plan,
         path: &image.draft.output,
+        firmware: image.firmware,
         installed: image.packages.as_deref(),
     });
     let images = images.collect::<Vec<_>>();

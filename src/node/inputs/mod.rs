@@ -121,7 +121,7 @@ impl Reader {
             packages: (faults.note(packages::read(node, &self.packages))?).unwrap_or_default(),
             scripts: faults.note(self.scripts(node))?.unwrap_or_default(),
             containerd: faults.note(containerd.transpose())?.flatten(),
-            etcd_client: faults.note(Self::etcd_client(node))?.flatten(),
+            etcd_client: faults.note(self.etcd_client(node))?.flatten(),
             own_ca: Self::own_ca(node),
             ..UserFiles::default()
         };
@@ -173,10 +173,12 @@ impl Reader {
             .filter(|_| node.cluster.has_static_bootstrap())?;
         let source = PemSource::Path(ca.cert.clone());
         let text = pki::read_pem(spec, &[], &source).ok()?;
-        Some(Digest::of(pem::parse(text).ok()?.contents()))
+        let blocks = pem::parse_many(text).ok()?;
+        let certificate = blocks.iter().find(|block| block.tag() == "CERTIFICATE")?;
+        Some(Digest::of(certificate.contents()))
     }
 
-    fn etcd_client(node: &Node) -> Result<Option<ExternalEtcdClient>> {
+    fn etcd_client(&self, node: &Node) -> Result<Option<ExternalEtcdClient>> {
         let spec = &node.cluster.spec;
         let is_client = node.spec.is_control_plane() && node.cluster.has_static_bootstrap();
         let Some(etcd) = spec.cluster.etcd.external.as_ref().filter(|_| is_client) else {
@@ -186,9 +188,14 @@ impl Reader {
             let keys = ["cluster", "etcd", "external", key];
             pki::read_pem(spec, &keys, source)
         };
+        let certificates = |key, path: &PathBuf| {
+            let place = spec.place(&["cluster", "etcd", "external", key]);
+            let read = |path: &PathBuf| site::certificates(path, &place);
+            anyhow::Ok(self.certificates.get(spec.host_path(path), read)?.concat())
+        };
         let mut faults = Faults::default();
-        let ca = faults.note(read("ca", &PemSource::Path(etcd.ca.clone())))?;
-        let cert = faults.note(read("cert", &PemSource::Path(etcd.cert.clone())))?;
+        let ca = faults.note(certificates("ca", &etcd.ca))?;
+        let cert = faults.note(certificates("cert", &etcd.cert))?;
         let key = if pki::is_spared(spec, &etcd.key) {
             Some(Secret::Withheld(Withheld {
                 source: match &etcd.key {

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use nodebake_core::digest::Digest;
 use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::executable::{HEADER_BYTES, Header};
 use nodebake_core::plan::HostFile;
 use nodebake_core::publish;
 use nodebake_core::report::Cancellation;
@@ -20,8 +21,6 @@ use crate::node::pki;
 
 /// A larger file is neither a key nor a component's configuration, so its content is not inspected.
 const MAX_INSPECTED_BYTES: u64 = 1 << 20;
-/// How much of a larger file is read, to recognise a cluster's state by its start.
-const HEADER_BYTES: u64 = 64;
 const SETTINGS_EXTENSIONS: [&str; 6] = ["conf", "json", "manifest", "toml", "yaml", "yml"];
 
 pub enum Source {
@@ -34,6 +33,7 @@ pub struct SourceFile {
     pub file: HostFile,
     pub mode: u32,
     pub has_private_key: bool,
+    pub header: Header,
     /// A large file's digest is computed only if a pod mounts the file.
     digest: OnceLock<Digest>,
     /// The text is empty unless a component might read the file as its settings.
@@ -53,6 +53,7 @@ impl SourceFile {
             file,
             mode,
             has_private_key: secrets::has_private_key(&start) && is_complete,
+            header: Header::of(&start),
             digest: if is_complete {
                 Digest::of(&start).into()
             } else {

@@ -1,6 +1,8 @@
 //! Keys and X.509 certificates: which ones a node needs, and how they are made.
 
+pub mod armor;
 mod authority;
+mod bundle;
 mod issue;
 mod own_ca;
 mod pair;
@@ -9,6 +11,7 @@ mod requests;
 mod sources;
 
 pub use authority::Authority;
+pub use bundle::{certificate_pem, read_certificates};
 pub use issue::{
     BACKDATE, Signer, expiry, key_id, new_authority, new_key, public_key, renewal_time, validity,
 };

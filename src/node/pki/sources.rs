@@ -20,6 +20,8 @@ pub fn read_pem(spec: &Spec, keys: &[&str], source: &PemSource) -> Result<String
         }
     };
     let text = text.map_err(|error| spec.fault(keys, error))?;
+    super::bundle::check_blocks(&text)
+        .map_err(|fault| spec.fault(keys, format!("{name}: {fault}")))?;
     match pem::parse_many(&text) {
         Ok(blocks) if !blocks.is_empty() => Ok(text),
         _ => Err(spec.fault(

@@ -210,7 +210,7 @@ pub const TABLE: &[Row] = &[
         ..EVERYWHERE
     },
     Row {
-        keys: &["address", "arch", "os", "runtime"],
+        keys: &["address", "arch", "os", "osPackages.required", "runtime"],
         ..BY_IMAGE
     },
     Row {
@@ -265,7 +265,6 @@ pub const TABLE: &[Row] = &[
             "osFamily",
             "osPackages.baseRepositories",
             "osPackages.repositories",
-            "osPackages.required",
             "sysprep.keep",
         ],
         update: Update::NewImage,

@@ -35,11 +35,12 @@ impl Identities<'_> {
                 "{name}: the state is encrypted; pass --identity with a file that holds its age key, or put the key in {VARIABLE}"
             ),
         };
-        let keys = IdentityFile::from_buffer(text.trim().as_bytes())
-            .ok()
-            .and_then(|file| file.into_identities().ok())
-            .filter(|keys| !keys.is_empty());
-        let keys = keys.ok_or_else(|| bad_input!("{source}: this is not an age key; give what `age-keygen` writes, with its line AGE-SECRET-KEY-1…"))?;
+        let remedy = "give what `age-keygen` writes, with its line AGE-SECRET-KEY-1…";
+        // age's error has the number of the bad line, and none of its text.
+        let file = IdentityFile::from_buffer(text.trim().as_bytes())
+            .map_err(|cause| bad_input!("{source}: this is not an age key: {cause}; {remedy}"))?;
+        let keys = file.into_identities().ok().filter(|keys| !keys.is_empty());
+        let keys = keys.ok_or_else(|| bad_input!("{source}: this is not an age key; {remedy}"))?;
         let damaged = || {
             bad_input!(
                 "{name}: the state is damaged; restore it from a backup, as a new state would create a different cluster"

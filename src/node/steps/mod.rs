@@ -5,6 +5,7 @@ mod builder;
 mod containerd;
 mod context;
 mod control_plane;
+mod file_checks;
 mod filter;
 mod gate;
 mod kubeadm;
@@ -23,6 +24,7 @@ mod when;
 mod windows;
 
 use builder::{Builder, Entries, SettingsFile};
+pub use containerd::HandlerProgram;
 use context::Context;
 pub use control_plane::CIPHERS_ANNOTATION;
 pub use filter::TagFilter;

@@ -192,6 +192,7 @@ fn item(
     sources: &[(String, Source)],
 ) -> Result<()> {
     let fault = |message: String| cx.node.fault(&["files", &index.to_string()], message);
+    super::file_checks::check(cx, index, file, sources)?;
     let path = &file.path.0;
     // A folder may be copied into a directory that a step makes.
     if let Some(claim) =

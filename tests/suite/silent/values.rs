@@ -120,7 +120,7 @@ fn what_would_have_no_effect_is_warned_of() {
         ("v1.29.4", "defaults: {kubelet: {config: {failCgroupV1: false}}}", "(1.31 does)"),
         ("v1.34.3", "defaults: {kubeProxy: {config: {udpIdleTimeout: 1s}}}", "removed in Kubernetes 1.26"),
         ("v1.34.3", "defaults: {scheduler: {extraArgs: {event-ttl: 1h}}}", "kube-apiserver has that flag"),
-        ("v1.34.3", "  w2: {address: 10.77.0.22, network: {interface: eth0, addresses: 10.77.0.22/8}}\ncluster: {serviceSubnet: 172.20.0.0/18}", "10.0.0.0/8 overlaps the cluster's subnet 10.233.64.0/18"),
+        ("v1.34.3", "  w2: {address: 10.77.0.22, network: {interface: eth0, addresses: 10.77.0.22/8}}\ncluster: {serviceSubnet: 172.20.0.0/18, podSubnet: 10.233.64.0/18}", "10.0.0.0/8 overlaps the cluster's subnet 10.233.64.0/18"),
     ]);
 }
 

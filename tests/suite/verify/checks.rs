@@ -345,8 +345,9 @@ fn every_check_has_a_planted_fault() {
         FAULTS
             .iter()
             .map(|(check, ..)| *check)
-            // These checks need a spec or a disk, so `against_spec`, `site::providers` and `sites::images` plant their faults.
-            .chain(["spec", "provider", "mounts"])
+            // These checks need a spec or a disk, so `against_spec`, `site::providers`, `sites::images` and
+            // `platforms::settings` plant their faults.
+            .chain(["spec", "provider", "mounts", "runtime-handlers"])
             .collect()
     );
 }

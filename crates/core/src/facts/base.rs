@@ -47,6 +47,8 @@ pub struct Facts {
     /// Whether release 0.1.0, which keeps no record, baked the image.
     pub is_baked_without_record: bool,
     pub windows_build: Option<u32>,
+    /// How far Windows Setup has come, as in `IMAGE_STATE_COMPLETE`.
+    pub windows_image_state: Option<String>,
     /// The record of an earlier bake, if the base has one.
     pub record: Option<Record>,
 }
@@ -69,6 +71,7 @@ impl Facts {
             has_installers_address: false,
             is_baked_without_record: false,
             windows_build: None,
+            windows_image_state: None,
             record: None,
         }
     }

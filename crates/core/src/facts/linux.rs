@@ -80,6 +80,7 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         has_installers_address: has_installers_address(fs)?,
         is_baked_without_record,
         windows_build: None,
+        windows_image_state: None,
         record,
     })
 }

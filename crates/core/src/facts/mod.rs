@@ -11,7 +11,7 @@ mod paths;
 mod tests;
 
 pub use base::{BaseFacts, Facts};
-pub use equipment::{Equipment, asks_for_cgroup_v1};
+pub use equipment::{Equipment, PROGRAM_DIRS, asks_for_cgroup_v1};
 pub use linux::UNIT_DIRS;
 pub use paths::{
     CHRONY_CONFIGS, CONTAINERD_CONFIG, CONTAINERD_DROP_INS, INTERFACES, JOURNALS, NETWORK_SCRIPTS,

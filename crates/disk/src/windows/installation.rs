@@ -16,6 +16,13 @@ use super::registry::ENVIRONMENT;
 use crate::guestfs::{Appliance, Files};
 
 const NSSM: &str = "/k/nssm.exe";
+/// The services that steps ask about, each with the name of its program.
+const SERVICES: [(&str, &str); 4] = [
+    ("containerd", "containerd"),
+    ("docker", "dockerd"),
+    ("cloudbase-init", "cloudbase-init"),
+    ("vmcompute", "vmcompute"),
+];
 
 pub struct Installation {
     pub facts: Facts,
@@ -24,9 +31,6 @@ pub struct Installation {
     pub software: PathBuf,
     /// The key that Windows will call `CurrentControlSet`.
     pub control_set: String,
-    /// Whether Windows Setup has completed. It then does not run again unless sysprep generalises
-    /// the image.
-    pub is_set_up: bool,
 }
 
 impl Installation {
@@ -57,7 +61,7 @@ impl Installation {
         let arch = read_arch(&hive, &control_set, name)?;
         let record = facts::earlier::record(files.view(), Os::Windows)?;
         let mut equipment = Equipment::default();
-        for (service, program) in [("containerd", "containerd"), ("docker", "dockerd")] {
+        for (service, program) in SERVICES {
             let is_ours = record
                 .as_ref()
                 .is_some_and(|record| record.services.contains_key(service));
@@ -81,6 +85,7 @@ impl Installation {
                 arch,
                 equipment,
                 windows_build: build.and_then(|number| number.parse().ok()),
+                windows_image_state: state,
                 settings: config
                     .map(|text| (CONFIG.to_owned(), text))
                     .into_iter()
@@ -91,7 +96,6 @@ impl Installation {
             system,
             software,
             control_set,
-            is_set_up: state.as_deref() == Some("IMAGE_STATE_COMPLETE"),
         })
     }
 }

@@ -27,7 +27,6 @@ use nodebake_core::error::refuse;
 use nodebake_core::facts::Facts;
 use nodebake_core::plan::{Action, ImagePath, Plan, windows};
 use nodebake_core::report::Reporter;
-use nodebake_core::report::Warning;
 use nodebake_core::rootfs::{self, Finding, ReadFs, RootFs};
 
 /// How a rendered tree differs from `plan`, which has only what an overlay holds. For a disk
@@ -240,18 +239,6 @@ impl Engine for Windows {
     }
 
     fn write(&mut self, part: &Part, report: &dyn Reporter) -> Result<()> {
-        let runs_after_setup = |action: &&Action| {
-            matches!(action, Action::Windows(windows::Action::AfterSetup { .. }))
-        };
-        if self.installation.is_set_up && part.actions.iter().any(runs_after_setup) {
-            // Clearing the flag keeps the warning from being repeated for each node.
-            self.installation.is_set_up = false;
-            report.warn(Warning::new(
-                &self.name,
-                "it is not generalised, so Windows will not run the first-boot script by itself",
-                r"run sysprep in the base, or \nodebake\first-boot.ps1 on the node",
-            ));
-        }
         self.unmounted(|windows| {
             let Self {
                 appliance, volume, ..

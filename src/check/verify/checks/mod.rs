@@ -2,6 +2,7 @@
 
 mod boot;
 mod credentials;
+mod handlers;
 mod kubelet;
 mod needs;
 mod pods;
@@ -35,6 +36,7 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         system::CHECKS,
         boot::CHECKS,
         needs::CHECKS,
+        handlers::CHECKS,
         provider::CHECKS,
         benchmark::CHECKS,
     ]

@@ -12,6 +12,7 @@ mod interfaces;
 mod kube_proxy;
 mod kubelet;
 mod kubelet_state;
+mod lan;
 mod network;
 pub(super) mod pki;
 mod preload;

@@ -1,7 +1,6 @@
 //! Static addresses, or else DHCP as a last resort.
 
 use anyhow::Result;
-use ipnet::IpNet;
 use nodebake_core::facts::{INTERFACES, NETWORK_SCRIPTS as SCRIPTS, RESOLVER};
 use nodebake_core::plan::{Effect, OnChange};
 use nodebake_core::platform::{InitSystem, NetworkManager, OsFamily};
@@ -113,20 +112,7 @@ pub fn warn_of_addresses(cx: &Context, devices: &[Device]) {
             "add it, unless another interface has it",
         ));
     }
-    let subnets = (node.cluster_settings().pod_subnet.iter())
-        .chain(node.cluster_settings().service_subnet.iter());
-    for subnet in subnets.map(|subnet| subnet.0) {
-        if let Some(lan) = own()
-            .map(IpNet::trunc)
-            .find(|lan| lan.contains(&subnet) || subnet.contains(lan))
-        {
-            cx.warn(node.warning(
-                &["network", "addresses"],
-                format!("the network {lan} overlaps the cluster's subnet {subnet}, so machines in both cannot be reached"),
-                "move the pod or service subnet",
-            ));
-        }
-    }
+    super::lan::check_overlaps(cx, devices);
     let in_subnets = families().filter(|family| {
         family
             .addresses
