@@ -10,6 +10,7 @@ use nodebake_core::report::Warning;
 use nodebake_core::secrets::{self, Secrecy, Secret};
 use serde_json::Value;
 
+use super::matrix::MatrixNames;
 use super::settings::{Settings, within_node};
 
 /// The settings, with `defaults` merged into each node, and where each of them was written.
@@ -20,6 +21,7 @@ pub struct Spec {
     pub(super) tree: Tree,
     /// The keys of the values that could not be read, without `defaults` or the node's name.
     pub(super) unread: Vec<Vec<String>>,
+    pub(super) matrix_names: MatrixNames,
     /// The folder that the spec's paths are relative to.
     pub dir: PathBuf,
     /// The main file. A spec that is made of an inventory or var files alone has none.
@@ -101,7 +103,7 @@ impl Spec {
     }
 
     /// `file:line: the.keys`, to begin a message with. It is the same for all the nodes that take
-    /// the value from `defaults` or a group.
+    /// the value from `defaults`, a group or a node with a matrix.
     pub fn place(&self, keys: &[&str]) -> String {
         let mut lower = vec![vec!["defaults"]];
         let groups = match keys {
@@ -120,7 +122,13 @@ impl Spec {
                 }),
             _ => None,
         };
-        let shown = display_keys(shared.as_deref().unwrap_or(keys));
+        let of_matrix = || match keys {
+            ["nodes", name, rest @ ..] if !rest.is_empty() => {
+                Some([&["nodes", self.matrix_names.get(*name)?.as_str()], rest].concat())
+            }
+            _ => None,
+        };
+        let shown = display_keys(shared.or_else(of_matrix).as_deref().unwrap_or(keys));
         let origin = self.origin(keys);
         // If the whole section is absent, the nearest line would be the file's first, which has nothing to do with it.
         match keys.first() {
@@ -191,8 +199,15 @@ fn drop_unset(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
         Value::Object(map) => map.retain(|key, value| {
             // In these settings a null drops nodebake's own value, so it must stay.
-            let free_form =
-                ["admission", "extraArgs", "config", "sysctls", "values"].contains(&key.as_str());
+            let free_form = [
+                "admission",
+                "extraArgs",
+                "config",
+                "sysctls",
+                "tags",
+                "values",
+            ]
+            .contains(&key.as_str());
             // A map with `roles` is a node or certificate that happens to have one of those names.
             if !free_form || value.get("roles").is_some() {
                 drop_unset(value);

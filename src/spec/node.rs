@@ -7,13 +7,15 @@ use nodebake_core::document::{OneOrMore, Overrides};
 use nodebake_core::platform::{Arch, InitSystem, Os, OsFamily, Provider, keywords};
 use nodebake_core::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
 
-use super::artifacts::BaseSpec;
+use super::artifacts::{BaseSpec, Checksum, Url};
+use super::image::ImageSpec;
 use super::machine::{AccountName, Disk, KernelArg, Login, Ntp, Proxy};
 use super::network::Network;
 use super::overrides::{Config, ExtraArgs};
 use super::packages::OsPackages;
 use super::runtime::{Containerd, RuntimeConfig};
 use super::section::{record, section};
+use super::services::Services;
 use super::windows::WindowsSpec;
 use crate::release::{Component, Version};
 
@@ -51,6 +53,11 @@ section! {
         roles: Vec<Role> = vec![Role::Worker],
         /// The groups whose settings the node takes. They override `defaults`.
         groups: Vec<String>,
+        /// Lists of groups. A generic node with [a matrix](cluster-api.md#a-release-of-many-images) stands for one node for each choice of a group from every list, named `NODE-GROUP-GROUP`.
+        #[serde(skip_serializing)]
+        matrix: Vec<Vec<String>>,
+        /// The name, size, formats and tags of the image that `bake` writes.
+        image: ImageSpec,
         /// One address or a dual-stack pair. It identifies the node, and does not configure an interface. Without an address, the image is generic.
         address: OneOrMore<Address>,
         /// How the node joins the cluster. The default is `certificate` for a Linux node with an address, and `token` for any other.
@@ -95,6 +102,8 @@ section! {
         kernel_args: Vec<KernelArg>,
         /// Extra disks. A blank disk is formatted, and gets the files that the image has below its mount point.
         disks: Vec<Disk>,
+        /// systemd units of the base, of its packages or of your `files`.
+        services: Services,
         /// Directories in a Linux image.
         paths: Paths,
         /// The `kube` system account.
@@ -282,14 +291,30 @@ record! {
     }
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 record! {
     FileSpec {
         /// The file's path in the image.
         path: FilePath,
-        /// The file's text, which may be [a secret from elsewhere](secrets.md#keeping-secrets-out-of-the-spec). Give one of `content`, `source` and `link`.
+        /// The file's text, which may be [a secret from elsewhere](secrets.md#keeping-secrets-out-of-the-spec). Give one of `content`, `source`, `url` and `link`.
         content: Option<String>,
         /// A file to copy, or a folder to copy with all its contents.
         source: Option<PathBuf>,
+        /// Where to download the file from. It may have [placeholders](cluster-api.md#placeholders) such as `{arch}`. The lock file pins it, and it never counts as a secret.
+        url: Option<Url>,
+        /// For a `url`: `sha256:HEX` or `sha512:HEX`, or the URL of a list of checksums. Without it, the first download is trusted.
+        checksum: Option<Checksum>,
+        /// The `url` is an archive, and this is the path of the one file to take from it. It may have placeholders too.
+        member: Option<Line>,
+        /// The `url` is an archive, which is unpacked into the folder `path`. nodebake reads zip and tar, which may be compressed with gzip, xz or zstd.
+        #[serde(default, skip_serializing_if = "is_default")]
+        unpack: bool,
+        /// With `unpack`, how many leading folders to drop from each path in the archive.
+        #[serde(default, skip_serializing_if = "is_default")]
+        strip_components: u8,
         /// The target of a symbolic link.
         link: Option<Line>,
         /// The file's mode, in octal. The default is `0644`, or `0755` for a `source` that is executable. It is `0600` or `0700` for a private key, and for a `source` that others may not read. A file that others may not read counts as a secret.

@@ -8,13 +8,10 @@ use nodebake_core::document::{Kind, Tree};
 use nodebake_core::error::{Faults, bad_input, refuse};
 use nodebake_core::secrets;
 
+use super::matrix::{self, MAX_COPIED_MIB, MAX_NODES};
 use super::merged::Spec;
 use super::node::NodeSpec;
 use super::settings::within_node;
-
-const MAX_NODES: usize = 10_000;
-/// The limit on the size of `defaults` and groups, times the nodes that each get a copy.
-const MAX_DEFAULTS_MIB: usize = 256;
 
 /// If one of these keys cannot be read, checking the rest of the spec would give misleading errors.
 const ESSENTIAL_KEYS: [&str; 8] = [
@@ -67,9 +64,9 @@ fn inherit(tree: &mut Tree, unread: &mut Vec<Vec<String>>, faults: &mut Faults) 
     let mut weight = 0;
     for layer in lower.iter().flatten() {
         weight += layer.weight();
-        if weight > MAX_DEFAULTS_MIB << 20 {
+        if weight > MAX_COPIED_MIB << 20 {
             refuse!(
-                "{}: defaults and groups: copied to {} nodes, these are larger than the limit of {MAX_DEFAULTS_MIB} MiB; give long files as `source`, not `content`",
+                "{}: defaults and groups: copied to {} nodes, these are larger than the limit of {MAX_COPIED_MIB} MiB; give long files as `source`, not `content`",
                 layer.origin,
                 nodes.len()
             );
@@ -150,6 +147,9 @@ impl Spec {
         let count = node_trees(&mut tree).count();
         let origin = tree.locate(&["nodes"]);
         origin.check_limit(count, MAX_NODES, "there are more nodes")?;
+        let Some(matrix_names) = faults.note(matrix::expand(&mut tree))? else {
+            return Err(faults.error());
+        };
         inherit(&mut tree, &mut unread, faults)?;
         let settings = tree.typed_in_part(&[], &mut unread, faults)?;
         let unread: Vec<_> = unread
@@ -163,16 +163,35 @@ impl Spec {
         {
             return Err(faults.error());
         }
-        Ok(Self {
+        let spec = Self {
             settings,
             tree,
             unread,
+            matrix_names,
             dir,
             file: None,
             is_layered: false,
 
             needs_no_secrets: false,
             pem_files: Default::default(),
-        })
+        };
+        if faults.note(spec.check_matrices_are_generic())?.is_none() {
+            return Err(faults.error());
+        }
+        spec.check_names(faults);
+        Ok(spec)
+    }
+
+    /// The address may come from a group, so this waits until the groups are merged.
+    fn check_matrices_are_generic(&self) -> Result<()> {
+        let addressed = self.nodes.iter().filter(|(_, node)| !node.is_generic());
+        let faults = addressed.filter_map(|(name, _)| {
+            let written_name = self.matrix_names.get(&**name)?;
+            let message = format!(
+                "an address belongs to one machine, but the node {written_name} has a matrix, which makes generic images; remove the address or the matrix"
+            );
+            Some(Err::<(), _>(self.fault(&["nodes", name, "address"], message)))
+        });
+        Faults::gather(faults).map(drop)
     }
 }
