@@ -6,7 +6,7 @@ use anyhow::Result;
 use nodebake_core::digest::Digest;
 use nodebake_core::document::Tree;
 use nodebake_core::plan::OnChange;
-use nodebake_core::plan::{Access, Action, Content, FileKind, ImagePath};
+use nodebake_core::plan::{Access, Action, Claim, Content, FileKind, ImagePath};
 use nodebake_core::secrets::{Secrecy, Secret};
 use nodebake_core::values::Name;
 
@@ -17,6 +17,8 @@ use crate::spec::FileSpec;
 
 /// The name of the step that writes the spec's `files`.
 pub const USER_FILES: &str = "files";
+
+const ONE_ORIGIN: &str = "give exactly one of `content`, `source`, `url` and `link`";
 
 pub const STEPS: &[Step] = &[Step {
     name: USER_FILES,
@@ -154,13 +156,21 @@ impl<'a> UserFile<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Owner {
+pub(super) struct Owner {
     uid: u32,
     gid: u32,
 }
 
 impl Owner {
-    fn with_mode(self, mode: u32) -> Access {
+    pub fn of(node: &Node, file: &FileSpec) -> Result<Self, String> {
+        let user = &node.spec.user;
+        Ok(Self {
+            uid: number(&file.owner, user.uid)?,
+            gid: number(&file.group, user.gid)?,
+        })
+    }
+
+    pub fn with_mode(self, mode: u32) -> Access {
         Access {
             uid: self.uid,
             gid: self.gid,
@@ -179,9 +189,43 @@ fn files(cx: &Context, out: &mut Builder) -> Result<()> {
     system_readers::declare(out);
     let items = cx.node.spec.files.iter().zip(&cx.user_files.sources);
     for (index, (file, sources)) in items.enumerate() {
-        item(cx, out, index, file, sources).or_else(|error| cx.note(error))?;
+        let placed = check_keys(cx.node, index, file).and_then(|()| match file.url {
+            Some(_) => Ok(()),
+            None => item(cx, out, index, file, sources),
+        });
+        placed.or_else(|error| cx.note(error))?;
     }
     Ok(())
+}
+
+/// Refuses an item whose keys do not go together.
+pub(super) fn check_keys(node: &Node, index: usize, file: &FileSpec) -> Result<()> {
+    let is_local = file.content.is_some() || file.source.is_some() || file.link.is_some();
+    let is_archive = file.unpack || file.member.is_some();
+    let message = match file.url {
+        Some(_) if is_local => ONE_ORIGIN,
+        None if is_archive || file.checksum.is_some() => {
+            "`checksum`, `member` and `unpack` are for a download; give a `url`, or remove them"
+        }
+        _ if file.unpack && file.member.is_some() => {
+            "give `member` for one file of the archive, or `unpack` for all of it, but not both"
+        }
+        _ if file.strip_components > 0 && !file.unpack => {
+            "`stripComponents` is for an archive that is unpacked; add `unpack: true`, or remove it"
+        }
+        _ => return Ok(()),
+    };
+    Err(node.fault(&["files", &index.to_string()], message))
+}
+
+/// Refuses a path at which another step writes. A folder may be copied into a directory that a step makes.
+pub(super) fn check_free(out: &Builder, path: &ImagePath) -> Result<(), String> {
+    match (out.outline.claims()).find(|claim| claim.path == path && !claim.is_directory) {
+        Some(Claim { step, .. }) => Err(format!(
+            "step `{step}` writes {path} too; choose another path, or leave it out with --skip-tags {step}"
+        )),
+        None => Ok(()),
+    }
 }
 
 fn item(
@@ -193,20 +237,8 @@ fn item(
 ) -> Result<()> {
     let fault = |message: String| cx.node.fault(&["files", &index.to_string()], message);
     let path = &file.path.0;
-    // A folder may be copied into a directory that a step makes.
-    if let Some(claim) =
-        (out.outline.claims()).find(|claim| claim.path == path && !claim.is_directory)
-    {
-        let step = claim.step;
-        return Err(fault(format!(
-            "step `{step}` writes {path} too; choose another path, or leave it out with --skip-tags {step}"
-        )));
-    }
-    let user = &cx.node.spec.user;
-    let owner = Owner {
-        uid: number(&file.owner, user.uid).map_err(fault)?,
-        gid: number(&file.group, user.gid).map_err(fault)?,
-    };
+    check_free(out, path).map_err(fault)?;
+    let owner = Owner::of(cx.node, file).map_err(fault)?;
     match (
         UserFile::inline(cx.node, index, file),
         &file.source,
@@ -215,9 +247,7 @@ fn item(
         (Some(inline), None, None) => inline.place(cx, out, owner),
         (None, Some(_), None) => copy(cx, out, file, owner, sources),
         (None, None, Some(target)) if !target.is_empty() => link(cx, out, path.as_str(), target),
-        _ => Err(fault(
-            "give exactly one of `content`, `source` and `link`".into(),
-        )),
+        _ => Err(fault(ONE_ORIGIN.into())),
     }
 }
 
