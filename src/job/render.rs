@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::publish::{Drafts, unfinished};
-use nodebake_disk::outputs::PlanFormat;
+use nodebake_disk::outputs::{PlanFormat, check_folder_name};
 use nodebake_disk::overlay;
 use rayon::prelude::*;
 
@@ -39,6 +39,9 @@ fn output_help() -> String {
 
 impl Render {
     pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Summary>> {
+        if self.selection.among(clusters)?.all {
+            check_folder_name(&self.output)?;
+        }
         let overlays = Overlays {
             selection: &self.selection,
             output: &self.output,
@@ -52,7 +55,11 @@ impl Render {
         let report = cluster.report;
         let names = cluster.selection.names(project)?;
         let loaded = Loaded::checked(project, names, BaseFacts::NoBase, report)?;
-        let outputs = cluster.outputs_of(&loaded.names);
+        let mut outputs = cluster.outputs_of(&loaded.names);
+        if cluster.selection.all {
+            // A node's name may end like a format's suffix, and a final `/` always means a directory.
+            outputs.iter_mut().for_each(|path| path.push(""));
+        }
         let Some(first) = outputs.first() else {
             return Ok(Published::default());
         };

@@ -8,9 +8,16 @@ use nodebake_core::error::refuse;
 use super::format::{DiskFormat, Output, PlanFormat};
 use super::table::{DIRECTORY, OUTPUTS, QCOW2};
 
-/// The suffixes of archives that nodebake does not write. Such a name is refused instead of
-/// becoming a directory.
-const OTHER_ARCHIVES: &[&str] = &[".gz", ".xz", ".txz", ".bz2", ".tbz2", ".zst", ".7z"];
+/// The suffixes of formats that nodebake does not write, by what each names. Such a name is refused
+/// instead of becoming a directory.
+#[rustfmt::skip]
+const OTHER_FORMATS: [(&str, &[&str]); 5] = [
+    ("archive", &[".gz", ".xz", ".txz", ".bz2", ".tbz", ".tbz2", ".zst", ".tzst", ".lz4", ".lzma", ".7z", ".rar", ".cpio"]),
+    ("image", &[".iso", ".squashfs", ".sqfs", ".erofs", ".ext4", ".oci", ".ovf", ".qcow", ".qed", ".vdi", ".wim"]),
+    ("system extension", &[".sysext", ".sysext.raw", ".confext", ".confext.raw"]),
+    ("package", &[".deb", ".rpm", ".msi"]),
+    ("configuration", &[".ign", ".bu", ".json", ".yaml", ".yml"]),
+];
 
 impl PlanFormat {
     pub fn all() -> impl Iterator<Item = Self> {
@@ -26,20 +33,25 @@ impl PlanFormat {
         if name == "-" {
             refuse!("an overlay cannot go to standard output; name a directory or an archive");
         }
-        if let Some(format) = by_suffix(path, Self::all(), |format| format.suffixes) {
-            return Ok(format);
-        }
         if name.ends_with('/') {
             return Ok(DIRECTORY);
         }
-        if matching_length(path, OTHER_ARCHIVES).is_some() {
+        // The longest suffix decides, so `.oci.tar` is not taken for a `.tar`.
+        let own = by_suffix(path, Self::all(), |format| format.suffixes);
+        let own_length = own.and_then(|format| matching_length(path, format.suffixes));
+        let disk = DiskFormat::of(path).ok();
+        let disk_length = disk.and_then(|format| matching_length(path, format.suffixes));
+        let other = by_suffix(path, OTHER_FORMATS.into_iter(), |(_, suffixes)| suffixes);
+        if let Some((kind, suffixes)) = other
+            && matching_length(path, suffixes) > own_length.max(disk_length)
+        {
             let suffixes = Self::usual_suffixes();
-            refuse!("{name}: nodebake does not write this kind of archive; use {suffixes}");
+            refuse!("{name}: nodebake does not write this kind of {kind}; use {suffixes}");
         }
-        if DiskFormat::of(path).is_ok() {
+        if disk_length > own_length {
             refuse!("{name} names a disk image; make one with `nodebake bake`");
         }
-        Ok(DIRECTORY)
+        Ok(own.unwrap_or(DIRECTORY))
     }
 
     /// Each format's usual suffix, as words for a sentence.
@@ -74,6 +86,18 @@ impl DiskFormat {
         let name = path.display();
         refuse!("{name}: the extension picks the disk format; use {suffixes}")
     }
+}
+
+/// Refuses to make a folder for many outputs under a name that asks for one file.
+pub fn check_folder_name(path: &Path) -> Result<()> {
+    let is_folder = PlanFormat::of(path).is_ok_and(|format| format.is_directory());
+    if !is_folder && !path.is_dir() {
+        let name = path.display();
+        refuse!(
+            "{name} names a file, but for several nodes -o is the folder that holds their outputs; name a folder, or end this name with /"
+        );
+    }
+    Ok(())
 }
 
 /// Joins words as in "a, b or c".

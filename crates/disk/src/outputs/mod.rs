@@ -12,5 +12,5 @@ mod tests;
 
 pub(crate) use format::Save;
 pub use format::{DiskFormat, PlanFormat};
-pub use lookup::listed;
+pub use lookup::{check_folder_name, listed};
 pub use table::{QCOW2, RAW};
