@@ -24,7 +24,7 @@ pub struct Selection {
     #[command(flatten)]
     pub one: OneNode,
 
-    /// Select every node; each node's file in the output folder is named after the node
+    /// Select every node; each node's file in the output folder is named after the node, or by its `image.name`
     #[arg(long, conflicts_with = "node")]
     pub all: bool,
 
@@ -119,7 +119,7 @@ impl Selection {
         let mut images = Vec::new();
         for node in project.nodes(&names, BaseFacts::Unknown)? {
             if node.is_linux() {
-                images.push(image_in(folder, node.name)?);
+                images.push(image_in(folder, project, node.name)?);
             } else {
                 report.notice(&format!("{} runs Windows, and is left out", node.name));
             }
@@ -155,15 +155,21 @@ impl Selection {
     }
 }
 
-/// The node's disk, among what `bake --all` wrote.
-pub fn image_in(folder: &Path, node: &str) -> Result<PathBuf> {
-    let images = ["qcow2", "raw", "vmdk", "vhd", "vhdx"]
-        .map(|extension| folder.join(format!("{node}.{extension}")));
-    let found = images.into_iter().find(|image| image.exists());
+/// The node's image, among what `bake --all` wrote. A plain disk is the quickest to read, so it comes first.
+pub fn image_in(folder: &Path, project: &Project, name: &str) -> Result<PathBuf> {
+    let node = project.cluster.node(name, BaseFacts::Unknown)?;
+    let path = |format: &&str| folder.join(format!("{}.{format}", node.image_name()));
+    let own_formats = node.image_formats();
+    let formats = ["qcow2", "raw", "vmdk", "vhd", "vhdx"]
+        .iter()
+        .chain(&own_formats);
+    let found = formats.map(path).find(|image| image.exists());
     found.ok_or_else(|| {
         bad_input!(
-            "{} has no {node}.qcow2; bake it with --all, or leave it out with --limit",
-            folder.display()
+            "{} has no {}.{}; bake it with --all, or leave it out with --limit",
+            folder.display(),
+            node.image_name(),
+            own_formats.first().copied().unwrap_or_default()
         )
     })
 }

@@ -1,5 +1,6 @@
 //! What a render or a bake made, as `--json` prints it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ pub struct Summary {
     pub shared: Vec<PathBuf>,
     /// The images that the bake has measured already, for its checksum files.
     pub measured: Measured,
+    /// The sizes to which the disks grew, with `None` if any kept its base's size.
+    pub disk_sizes: BTreeSet<Option<u64>>,
     pub started: Instant,
     /// The time from `started` to the end of planning.
     pub planned: Duration,
@@ -54,6 +57,7 @@ impl Summary {
             outputs: Vec::new(),
             shared: Vec::new(),
             measured: Measured::new(),
+            disk_sizes: BTreeSet::new(),
             started: Instant::now(),
             planned: Duration::ZERO,
             written: Duration::ZERO,

@@ -9,11 +9,12 @@ use nodebake_core::report::{Cancellation, Reporter};
 use nodebake_disk::Base;
 
 use super::Bake;
+use super::names::PlatformNames;
 use super::stages::{Attempt, BaseBake, BatchError};
 use crate::job::batch::{DraftedBatch, NodeGroup};
 use crate::job::{FailedClusters, Outcome};
 
-/// The groups that have the same base and engine.
+/// The groups that have the same base, disk size and engine.
 #[derive(Default)]
 pub struct SharedBase<'a> {
     groups: Vec<&'a NodeGroup<'a>>,
@@ -24,7 +25,7 @@ pub struct SharedBase<'a> {
 pub fn by_base<'a>(groups: impl Iterator<Item = &'a NodeGroup<'a>>) -> Vec<SharedBase<'a>> {
     let mut by_base = BTreeMap::<_, SharedBase>::new();
     for group in groups {
-        let key = (&group.base, group.engine);
+        let key = (&group.base, group.size, group.engine);
         by_base.entry(key).or_default().groups.push(group);
     }
     by_base.into_values().collect()
@@ -38,11 +39,12 @@ impl Bake {
         &self,
         base: &'a SharedBase<'a>,
         failed_before: &FailedClusters,
+        names: &PlatformNames,
         report: &dyn Reporter,
     ) -> Outcome<Vec<DraftedBatch<'a>>> {
         let mut groups = base.groups.clone();
         groups.retain(|group| !failed_before.contains(group.cluster));
-        let together = self.bake_together(&groups, &base.facts, report);
+        let together = self.bake_together(&groups, &base.facts, names, report);
         let error = match &together.done {
             Err(BatchError::Writing(error))
                 if groups.len() > 1 && !report.cancellation().is_cancelled() =>
@@ -58,7 +60,7 @@ impl Bake {
         let mut done = Vec::new();
         for group in groups {
             if !failed.contains(group.cluster) {
-                let alone = self.bake_together(&[group], &group.facts_when_alone, report);
+                let alone = self.bake_together(&[group], &group.facts_when_alone, names, report);
                 done.extend(failed.merge(blame(alone, &[group])));
             }
         }
@@ -71,6 +73,7 @@ impl Bake {
         &self,
         groups: &[&'a NodeGroup<'a>],
         facts: &'a OnceCell<Facts>,
+        names: &PlatformNames,
         report: &dyn Reporter,
     ) -> Attempt<'a> {
         let Some(&first) = groups.first() else {
@@ -86,6 +89,7 @@ impl Bake {
                 groups,
                 first,
                 facts,
+                names,
                 report,
             };
             std::thread::scope(|scope| {

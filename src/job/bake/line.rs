@@ -9,12 +9,12 @@ use nodebake_core::platform::EngineName;
 
 use super::Bake;
 use super::attempts::by_base;
+use super::names::PlatformNames;
 use crate::fetch::CacheMode;
 use crate::job::batch::NodeGroup;
 use crate::job::{
     ClusterRun, Clusters, FailedClusters, Loaded, Outcome, Project, Selection, Summary,
 };
-use crate::node::provider::Platform;
 use crate::spec::load::Secrets;
 
 impl Bake {
@@ -33,18 +33,25 @@ impl Bake {
             .iter()
             .map(|(cluster, project)| cluster.attempt(|| self.load(cluster, project, &selection)));
         let groups = failed.merge(groups.collect::<Outcome<Vec<_>>>());
+        summary.disk_sizes = groups.iter().flatten().map(|group| group.size).collect();
         summary.planned = summary.started.elapsed();
 
         // Open, plan, resolve, write, export and provenance, on one base after another.
         let bases = by_base(groups.iter().flatten());
+        let names = PlatformNames::default();
         let mut batches = Vec::new();
         for base in &bases {
-            let baked = self.bake_together_or_apart(base, &failed, report);
+            let baked = self.bake_together_or_apart(base, &failed, &names, report);
             batches.extend(failed.merge(baked));
         }
         summary.written = summary.started.elapsed();
 
         // Publish.
+        let has_all_failed = (groups.iter().flatten()).all(|group| failed.contains(group.cluster));
+        if has_all_failed || report.warnings().check().is_err() {
+            // The first batch made the output folder, and can remove it only if it is dropped last.
+            batches.reverse();
+        }
         for batch in batches {
             batch.publish(&failed, &mut summary, report)?;
         }
@@ -65,8 +72,10 @@ impl Bake {
         let names = selection.names(project)?;
         let mut checked = Vec::new();
         for (base, names) in self.base.groups(project, &names, selection.all, report)? {
-            let loaded = Loaded::checked(project, names, BaseFacts::Unknown, report)?;
-            checked.push((base, loaded));
+            for (size, names) in self.by_size(project, &names)? {
+                let loaded = Loaded::checked(project, names, BaseFacts::Unknown, report)?;
+                checked.push((base.clone(), size, loaded));
+            }
         }
         let own_options = Self {
             output: self
@@ -77,20 +86,12 @@ impl Bake {
             selection: selection.clone(),
             ..self.clone()
         };
-        let outputs = own_options.checked_outputs(&names, report)?;
+        let nodes = project.nodes(&names, BaseFacts::Unknown)?;
+        let outputs = own_options.checked_outputs(&nodes, report)?;
         let mut outputs: BTreeMap<_, _> = names.iter().map(String::as_str).zip(outputs).collect();
-        for node in project.nodes(&names, BaseFacts::Unknown)? {
-            if let Some((provider, paths)) = node.spec.provider.zip(outputs.get(node.name)) {
-                let formats = Platform::of(provider).formats;
-                let place = node.place(&["provider"]);
-                self.export
-                    .options()
-                    .check_provider(paths, provider, formats, &place)?;
-            }
-        }
         let engine = self.disk.engine.or(project.cluster.spec.engine);
         let mut groups = Vec::new();
-        for (base, loaded) in checked {
+        for (base, size, loaded) in checked {
             let loaded = loaded.on_base(&base)?.with_addons(CacheMode::Use)?;
             let names = loaded.names.iter();
             groups.push(NodeGroup {
@@ -100,9 +101,24 @@ impl Bake {
                     .collect(),
                 loaded,
                 base: base.file(project, CacheMode::Use, report)?,
+                size,
                 engine: engine.unwrap_or(EngineName::Guestfs),
                 facts_when_alone: OnceCell::new(),
             });
+        }
+        Ok(groups)
+    }
+
+    /// Returns the names of the nodes of each disk size, as only disks of one size can share layers.
+    fn by_size(
+        &self,
+        project: &Project,
+        names: &[String],
+    ) -> Result<BTreeMap<Option<u64>, Vec<String>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for node in project.nodes(names, BaseFacts::Unknown)? {
+            let group = groups.entry(self.size_of(&node)).or_default();
+            group.push(node.name.to_owned());
         }
         Ok(groups)
     }

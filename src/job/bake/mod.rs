@@ -9,6 +9,7 @@
 
 mod attempts;
 mod line;
+mod names;
 mod options;
 mod stages;
 

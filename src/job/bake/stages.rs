@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use anyhow::{Context, Error, Result};
+use indicatif::HumanBytes;
 use nodebake_core::error::refuse;
 use nodebake_core::facts::{BaseFacts, Facts};
 use nodebake_core::platform::Os;
@@ -12,19 +13,22 @@ use nodebake_disk::export::{Exported, Exporter, Machine};
 use nodebake_disk::{self as disk, Base, OpenBase, OpenRequest, Owner, Prepared, WrittenDisk};
 
 use super::Bake;
+use super::names::PlatformNames;
 use crate::job::batch::{Batch, DraftedBatch, Job, NodeGroup};
 use crate::job::{BaseFiles, Outcome, PackageSource, provenance};
+use crate::node::steps::check_written_units;
 
 /// The stages that need a base, for the groups of nodes that share it.
 pub struct BaseBake<'a, 'b> {
     pub options: &'b Bake,
     pub base: &'b Base,
     pub groups: &'b [&'a NodeGroup<'a>],
-    /// The groups have one engine and one cache of digests, so both are taken from this first
-    /// group.
+    /// The groups have one engine, one disk size and one cache of digests, so those are taken from
+    /// this first group.
     pub first: &'a NodeGroup<'a>,
     /// The place for the base's facts, which the planned nodes borrow until they are published.
     pub facts: &'a OnceCell<Facts>,
+    pub names: &'b PlatformNames,
     pub report: &'b dyn Reporter,
 }
 
@@ -97,16 +101,43 @@ impl<'a> BaseBake<'a, '_> {
     }
 
     fn disk_size(&self) -> u64 {
-        self.options.disk.size.map_or(self.base.size, |size| size.0)
+        self.first.size.unwrap_or(self.base.size)
+    }
+
+    /// Refuses an `image.size` below the base's size, with its place in the spec.
+    fn check_size_of_spec(&self) -> Result<()> {
+        if self.options.disk.size.is_some() || self.disk_size() >= self.base.size {
+            return Ok(());
+        }
+        let loaded = &self.first.loaded;
+        let nodes = loaded.project.nodes(&loaded.names, BaseFacts::Unknown)?;
+        let message = format!(
+            "the base already has {}, and a disk cannot shrink; give a larger size",
+            HumanBytes(self.base.size)
+        );
+        let node = nodes.first().context("there is no node")?;
+        Err(node.fault(&["image", "size"], message))
+    }
+
+    /// Whether a node has `services`, whose units are looked for on the written disk.
+    fn lists_services(&self) -> Result<bool> {
+        for NodeGroup { loaded, .. } in self.groups {
+            let nodes = loaded.project.nodes(&loaded.names, BaseFacts::Unknown)?;
+            if nodes.iter().any(|node| node.lists_services()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn open(&self, drafts: &Drafts) -> Result<OpenBase<'_>> {
+        self.check_size_of_spec()?;
         let request = OpenRequest {
             engine: self.first.engine,
             size: self.disk_size(),
             work_dir: drafts.work_dir(),
             needs_layers: self.options.export.thin,
-            lists_packages: !self.options.no_provenance,
+            lists_packages: !self.options.no_provenance || self.lists_services()?,
         };
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();
@@ -136,6 +167,10 @@ impl<'a> BaseBake<'a, '_> {
                 (opened.copy).with_files(|fs| {
                     let packages = PackageSource::Chosen(BaseFiles { fs, obstacle });
                     let planned = loaded.plan(issued.sources(BaseFacts::Known(facts), packages))?;
+                    // Only the manifest gives an image a name on its platform.
+                    for planned in planned.iter().filter(|_| !self.options.no_provenance) {
+                        self.names.claim(group.cluster, &planned.node)?;
+                    }
                     loaded.seal(planned, issued, Some(fs))
                 })?
             });
@@ -171,7 +206,28 @@ impl<'a> BaseBake<'a, '_> {
             };
             (&job.plan, owner)
         });
-        opened.copy.write_each(batch.undo.as_ref(), disks, prepared)
+        let written = opened
+            .copy
+            .write_each(batch.undo.as_ref(), disks, prepared)?;
+        let jobs: Vec<_> = batch.jobs().collect();
+        Ok(Box::new(written.map(move |disk| {
+            let disk = disk?;
+            let job = jobs.get(disk.node).context("a disk has no node")?;
+            self.check_units(job, &disk).map(|()| disk)
+        })))
+    }
+
+    /// Packages and scripts have run by now, so the disk shows whether it has the units of `services`.
+    fn check_units(&self, job: &Job, disk: &WrittenDisk) -> Result<()> {
+        let installed = disk.packages.as_deref();
+        let Some(units) = installed.and_then(|installed| installed.units.as_ref()) else {
+            return Ok(());
+        };
+        let coverage = self.first.loaded.project.planner.coverage();
+        for warning in check_written_units(&job.node, &job.plan, units, coverage)? {
+            self.report.warn(warning);
+        }
+        Ok(())
     }
 
     fn provenance(&self, exported: Exported, batch: &Batch, drafts: &Drafts) -> Result<Exported> {
