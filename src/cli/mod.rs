@@ -9,6 +9,7 @@ mod clusters;
 mod console;
 mod diff;
 mod examples;
+mod failure;
 mod fetch;
 mod generate;
 mod init;
@@ -38,6 +39,7 @@ use serde_json::Value;
 
 use crate::job::{Bake, Each, Export, Render, Update};
 use console::Console;
+use failure::Results;
 use printing::Printing;
 
 /// Bakes Kubernetes node images offline, without booting them.
@@ -151,9 +153,16 @@ fn with_each_var_file(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse_from(with_each_var_file(std::env::args_os())).command;
+    let words = with_each_var_file(std::env::args_os());
     let console = Console::new();
-    let result = command.run(&console, &mut io::stdout().lock());
+    let mut results = Results::new(&words);
+    let cli = Cli::try_parse_from(words).unwrap_or_else(|error| {
+        if error.use_stderr() {
+            results.print_errors(&[failure::usage_message(&error)], &console);
+        }
+        error.exit()
+    });
+    let result = cli.command.run(&console, &mut results);
     console.finish();
     match result {
         Ok(true) => ExitCode::SUCCESS,
@@ -169,6 +178,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => {
             console.error(&error);
+            results.print_errors(&error::messages(&error), &console);
             error::exit_status(&error).into()
         }
     }

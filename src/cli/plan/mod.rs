@@ -52,6 +52,10 @@ impl Plan {
         let loaded = Loaded::new(&project, project.one_or_all(self.node.as_deref()), report)?;
         let planned = loaded.plan(Sources::stored(BaseFacts::NoBase))?;
         loaded.warn(&planned)?;
+        if self.printing.json {
+            // A pipeline must get the errors of `--strict` in place of nodes to bake.
+            report.warnings().check()?;
+        }
         if self.printing.json && self.summary {
             let nodes: Vec<_> = planned.iter().map(NodeSummary::of).collect();
             return print_json(out, "nodes", nodes, report);

@@ -8,6 +8,7 @@ use nodebake_core::platform::{Arch, Os, Provider};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use crate::node::Node;
 use crate::node::steps::PlannedNode;
 use crate::release::Version;
 use crate::spec::{Bootstrap, Role};
@@ -25,6 +26,32 @@ pub struct NodeSummary<'a> {
     /// A generic node has no addresses.
     addresses: &'a [IpAddr],
     provider: Option<Provider>,
+    groups: &'a [String],
+    image: ImageSummary,
+}
+
+/// What `bake --all` writes for the node, unless its options say otherwise.
+#[derive(Serialize)]
+struct ImageSummary {
+    name: String,
+    /// The size in bytes, if the disk is to grow.
+    size: Option<u64>,
+    formats: Vec<&'static str>,
+    files: Vec<String>,
+}
+
+impl ImageSummary {
+    fn of(node: &Node) -> Self {
+        let name = node.image_name();
+        let formats = node.image_formats();
+        let files = formats.iter().map(|format| format!("{name}.{format}"));
+        Self {
+            size: node.spec.image.size.as_ref().map(|size| size.bytes),
+            files: files.collect(),
+            name,
+            formats,
+        }
+    }
 }
 
 impl<'a> NodeSummary<'a> {
@@ -44,6 +71,8 @@ impl<'a> NodeSummary<'a> {
             },
             addresses: &node.addresses,
             provider: node.spec.provider,
+            groups: &node.spec.groups,
+            image: ImageSummary::of(node),
         }
     }
 
@@ -72,12 +101,21 @@ fn cell(values: &[impl ToString], if_empty: &str) -> String {
 
 pub fn print(nodes: &[PlannedNode], out: &mut dyn Write) -> Result<()> {
     let mut table = TabWriter::new(out);
+    let shows_images = nodes.iter().any(|planned| {
+        let image = &planned.node.spec.image;
+        image.name.is_some() || !image.formats.is_empty()
+    });
+    let last_heading = if shows_images { "\tIMAGE" } else { "" };
     writeln!(
         table,
-        "NODE\tKUBERNETES\tPLATFORM\tBOOTSTRAP\tROLES\tADDRESS\tPROVIDER"
+        "NODE\tKUBERNETES\tPLATFORM\tBOOTSTRAP\tROLES\tADDRESS\tPROVIDER{last_heading}"
     )?;
-    for planned in nodes {
-        writeln!(table, "{}", NodeSummary::of(planned).row())?;
+    for summary in nodes.iter().map(NodeSummary::of) {
+        write!(table, "{}", summary.row())?;
+        if shows_images {
+            write!(table, "\t{}", summary.image.files.join(","))?;
+        }
+        writeln!(table)?;
     }
     Ok(table.flush()?)
 }
