@@ -22,11 +22,16 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    pub fn new(summary: &Summary, input: &Input, base: &Path, size: Option<u64>) -> Self {
+    pub fn new(summary: &Summary, input: &Input, base: Option<&Path>) -> Self {
         let mut state = input.state.clone();
         state.retain(|key, _| matches!(*key, "diskSize" | "domainType"));
         state.insert("generated_data", Value::Map(input.generated_data()));
-        state.extend(size.map(|bytes| ("diskSize", format!("{}M", bytes >> 20).into())));
+        match summary.disk_sizes.iter().collect::<Vec<_>>()[..] {
+            [] | [None] => {}
+            [Some(bytes)] => drop(state.insert("diskSize", format!("{}M", bytes >> 20).into())),
+            // No one size describes images of several sizes.
+            _ => drop(state.remove("diskSize")),
+        }
         let mut nodes: Vec<_> = summary
             .outputs
             .iter()
@@ -40,7 +45,10 @@ impl Artifact {
             state.extend(disk_keys(&output.path));
         }
         let images = summary.outputs.iter().map(|output| &output.path);
-        let others = input.files.iter().filter(|file| *file != base);
+        let others = input
+            .files
+            .iter()
+            .filter(|file| Some(file.as_path()) != base);
         Self {
             id: nodes.join(","),
             images: images.chain(&summary.shared).cloned().collect(),

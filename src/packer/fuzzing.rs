@@ -17,6 +17,6 @@ pub fn read(data: &[u8]) {
     while let Ok(Some(message)) = Message::decode(&mut input) {
         message.encode().unwrap();
         let settings = Config::decode(&message.body).and_then(|config| config.before_the_build());
-        drop(settings.and_then(|settings| settings.job(Path::new("base"))));
+        drop(settings.and_then(|settings| settings.job(Some(Path::new("base")))));
     }
 }

@@ -13,6 +13,8 @@ use nodebake_packer_protocol::rpc::{Client, Value};
 /// The builder ID of nodebake's own artifacts.
 pub const BUILDER_ID: &str = "packer.post-processor.nodebake";
 
+const NULL_BUILDER_ID: &str = "fnoeding.null";
+
 const STATE_KEYS: [&str; 5] = [
     "diskPaths",
     "diskName",
@@ -44,6 +46,10 @@ impl Input {
         })
     }
 
+    pub fn is_from_null_builder(&self) -> bool {
+        self.builder_id == NULL_BUILDER_ID
+    }
+
     /// Returns the disk that the builder names, or else the only file that holds a disk.
     pub fn disk(&self) -> Result<PathBuf> {
         if let Some(disk) = self.named_disk() {
@@ -60,7 +66,7 @@ impl Input {
         match disks.as_slice() {
             [disk] => Ok(disk.clone()),
             [] if self.files.is_empty() => refuse!(
-                "the artifact from {from} has no files, and so no disk to bake; use a builder that leaves a disk image on this machine, such as qemu, or name an image with the `artifice` post-processor"
+                "the artifact from {from} has no files, and so no disk to bake; use a builder that leaves a disk image on this machine, such as qemu, name an image with the `artifice` post-processor, or use the `null` builder and set `base` in the spec"
             ),
             [] => refuse!(
                 "the artifact from {from} has no raw, qcow2, vmdk, vhd or vhdx disk among {}; put nodebake before any post-processor that compresses or archives the disk",

@@ -1,6 +1,6 @@
 //! What the post-processor does: check a block, and bake an artifact.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use nodebake_core::report::Reporter;
@@ -31,7 +31,7 @@ fn without_secrets(error: &anyhow::Error, report: &dyn Reporter) -> anyhow::Erro
 
 fn check(config: &Config, report: &dyn Reporter) -> Result<()> {
     let settings = config.before_the_build()?;
-    let job = settings.job(Path::new("base"))?;
+    let job = settings.job(None)?;
     if settings.unknown.iter().any(|name| name == "set") {
         return check_around_unknown_settings(&job, &settings, report);
     }
@@ -39,10 +39,8 @@ fn check(config: &Config, report: &dyn Reporter) -> Result<()> {
         claim::reserve_outputs(&job)?;
     }
     match settings.unknown.as_slice() {
-        [] => job
-            .checked_outputs(&job.check_spec(report)?, report)
-            .map(drop),
-        [name] if name == "output" => job.check_spec(report).map(drop),
+        [] => job.check_spec_and_outputs(report),
+        [name] if name == "output" => job.check_spec(report),
         _ if settings.are_spec_files_known() => job.inputs.layers.load(report).map(drop),
         _ => Ok(()),
     }
@@ -70,18 +68,31 @@ pub fn run(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outc
     bake(config, input, report).map_err(|error| without_secrets(&error, report))
 }
 
+/// The input's disk. The `null` builder makes none, which is right for a spec that names its bases.
+fn base_of(input: &Input, settings: &Settings, report: &dyn Reporter) -> Result<Option<PathBuf>> {
+    if input.is_from_null_builder() {
+        let spec = settings.job(None)?.inputs.layers.load(report)?;
+        if spec.base.is_some() || spec.nodes.values().any(|node| node.base.is_some()) {
+            return Ok(None);
+        }
+    }
+    input.disk().map(Some)
+}
+
 fn bake(config: &Config, input: &Input, report: &dyn Reporter) -> Result<Outcome> {
-    let base = input.disk()?;
-    let job = config
-        .after_the_build(&input.generated_data())?
-        .job(&base)?;
+    let settings = config.after_the_build(&input.generated_data())?;
+    let base = base_of(input, &settings, report)?;
+    let job = settings.job(base.as_deref())?;
     claim::reserve_outputs(&job)?;
-    report.stage(&format!("Baking from {}", base.display()));
+    report.stage(&match &base {
+        Some(base) => format!("Baking from {}", base.display()),
+        None => "Baking from the spec's bases".to_owned(),
+    });
     let clusters = Clusters::new(&[], &job.inputs, report);
     let baked = job.run(&clusters)?;
     clusters.finish(baked.failed)?;
     let summary = baked.done;
-    let artifact = Artifact::new(&summary, input, &base, job.disk.size.map(|size| size.0));
+    let artifact = Artifact::new(&summary, input, base.as_deref());
     let reason = if !artifact.passed_on.is_empty() {
         Some(format!("the result includes {}", list(&artifact.passed_on)))
     } else {

@@ -89,12 +89,16 @@ impl Settings {
         Ok(())
     }
 
-    pub fn job(&self, base: &Path) -> Result<Bake> {
-        let mut base_argument = OsString::from(format!("--{BASE}="));
-        base_argument.push(base);
+    /// Without a `base`, the nodes start from the bases that the spec names.
+    pub fn job(&self, base: Option<&Path>) -> Result<Bake> {
+        let base_argument = base.map(|base| {
+            let mut argument = OsString::from(format!("--{BASE}="));
+            argument.push(base);
+            argument
+        });
         let arguments = self.arguments.iter().map(OsString::from);
         command()
-            .try_get_matches_from(arguments.chain([base_argument]))
+            .try_get_matches_from(arguments.chain(base_argument))
             .and_then(|matches| Bake::from_arg_matches(&matches))
             .map_err(|error| {
                 // What follows the first paragraph is about the command line.

@@ -21,7 +21,7 @@ fn config(block: Json, is_legacy: bool) -> Config {
 
 fn arguments(block: Json, is_legacy: bool) -> Vec<String> {
     let settings = config(block, is_legacy).before_the_build().unwrap();
-    settings.job(Path::new("base")).unwrap();
+    settings.job(Some(Path::new("base"))).unwrap();
     let mut arguments = settings.arguments;
     arguments.sort();
     arguments
@@ -29,7 +29,7 @@ fn arguments(block: Json, is_legacy: bool) -> Vec<String> {
 
 fn refusal(block: Json) -> String {
     let settings = config(block, true).before_the_build();
-    let job = settings.and_then(|settings| settings.job(Path::new("base")));
+    let job = settings.and_then(|settings| settings.job(Some(Path::new("base"))));
     format!("{:#}", explain(job.map(drop).unwrap_err()))
 }
 
