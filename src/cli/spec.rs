@@ -60,6 +60,9 @@ impl Spec {
             report.notice("secrets are masked; --show-secrets prints them");
         }
 
+        if self.printing.json {
+            report.warnings().check()?;
+        }
         match (&self.explain, self.printing.json) {
             (None, true) => Ok(writeln!(out, "{effective:#}")?),
             (None, false) => Ok(write!(out, "{}", to_yaml(&effective)?)?),

@@ -134,7 +134,7 @@ impl Verify {
         let check = |expected: Option<(&Project, String)>| {
             let path = match expected.as_ref().filter(|_| selection.all) {
                 Some((_, name)) if target.join(name).is_dir() => target.join(name),
-                Some((_, name)) => image_in(target, name)?,
+                Some((project, name)) => image_in(target, project, name)?,
                 None => target.to_owned(),
             };
             let verification = Verification {

@@ -90,15 +90,7 @@ impl<'a> Cache<'a> {
         if self.has(digest)? {
             return Ok(());
         }
-        let scratch = self.scratch()?;
-        let mut draft = PendingDownload {
-            file: publish::create(&scratch.path().join("blob"), false)?,
-            hasher: digest.hasher(),
-            size: 0,
-            encoding: None,
-            expected: digest.clone(),
-            scratch,
-        };
+        let mut draft = self.draft(digest)?;
         fill(&mut draft)?;
         let found = draft.hasher.finish();
         let expected = draft.expected;
@@ -109,6 +101,34 @@ impl<'a> Cache<'a> {
         }
         ensure!(found == expected, WrongDigest { found, expected });
         self.publish(&draft.scratch.path().join("blob"), &self.path(digest))
+    }
+
+    /// Has `fill` write a blob whose digest nobody has stated, and returns its SHA-256 digest.
+    pub fn receive(&self, fill: impl FnOnce(&mut PendingDownload) -> Result<()>) -> Result<Digest> {
+        // Only the algorithm of this digest is used.
+        let mut draft = self.draft(&Digest::of(""))?;
+        fill(&mut draft)?;
+        if let Some(encoding) = draft.encoding {
+            anyhow::bail!(Encoded(encoding));
+        }
+        let digest = draft.hasher.finish();
+        let _lock = self.lock(&digest)?;
+        if !self.has(&digest)? {
+            self.publish(&draft.scratch.path().join("blob"), &self.path(&digest))?;
+        }
+        Ok(digest)
+    }
+
+    fn draft(&self, expected: &Digest) -> Result<PendingDownload> {
+        let scratch = self.scratch()?;
+        Ok(PendingDownload {
+            file: publish::create(&scratch.path().join("blob"), false)?,
+            hasher: expected.hasher(),
+            size: 0,
+            encoding: None,
+            expected: expected.clone(),
+            scratch,
+        })
     }
 
     pub fn store(&self, digest: &Digest, mut content: impl Read) -> Result<()> {

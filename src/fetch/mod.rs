@@ -4,6 +4,7 @@
 //!
 //! This folder may use the workspace's crates, `release`, `spec` and `node`.
 
+mod archive;
 mod bundle;
 mod cache;
 mod credentials;

@@ -29,6 +29,8 @@ pub struct Download {
     pub checksum: Option<Checksum>,
     /// Whether it is a `.tar.gz` of programs, to be unpacked.
     pub is_archive: bool,
+    /// Whether the spec's `files` name it. Such a download needs no checksum, and as an archive it keeps its folders.
+    pub is_in_files: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
@@ -47,6 +49,7 @@ impl NeededDownload {
             url: url.to_string(),
             checksum,
             is_archive: false,
+            is_in_files: false,
         })
     }
 

@@ -14,7 +14,7 @@ use super::http::{Call, Http, Refused};
 use super::image::{Parts, PulledImage};
 use super::registry::Repository;
 use super::retry::retrying;
-use super::{Download, NeededDownload, Pull, Remote, lock, unpack, url};
+use super::{Download, NeededDownload, Pull, Remote, archive, lock, unpack, url};
 use crate::spec::{Checksum, Registry, Spec};
 
 const MAX_FILE_BYTES: u64 = 256 << 30;
@@ -126,9 +126,16 @@ impl<'a> Session<'a> {
             (Some(digest), _) => digest,
             (None, Some(Checksum::Stated(digest))) => digest.clone(),
             (None, Some(Checksum::Listed(list))) => self.published(download, list)?,
+            (None, None) if download.is_in_files => {
+                self.network()?;
+                (self.cache).receive(|draft| self.download(&download.url, draft, MAX_FILE_BYTES))?
+            }
             (None, None) => self.published_beside(download)?,
         };
         let advice = match download.checksum {
+            Some(Checksum::Stated(_)) if download.is_in_files => {
+                "check its `url` and its `checksum`".to_owned()
+            }
             Some(Checksum::Stated(_)) => {
                 "check the URL, and base.checksum or --base-checksum".to_owned()
             }
@@ -146,7 +153,11 @@ impl<'a> Session<'a> {
             }
         })?;
         let mut path = self.cache.path(&digest);
-        if download.is_archive {
+        if download.is_archive && download.is_in_files {
+            let key = Digest::of(format!("the tree of {digest}"));
+            let unpack = |dir: &_| archive::unpack(&path, dir, self.cache.cancellation);
+            path = self.cache.derive("unpacked", &key, unpack)?;
+        } else if download.is_archive {
             path = self
                 .cache
                 .derive("unpacked", &digest, |dir| unpack::unpack(&path, dir))?;

@@ -95,6 +95,7 @@ impl BaseSource {
         let message = "give either `path`, or `url` with an optional `checksum`";
         match node
             .base_spec()
+            .as_ref()
             .map(|base| (&base.url, &base.path, &base.checksum))
         {
             None => Ok(Self::Missing),

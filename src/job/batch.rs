@@ -25,6 +25,8 @@ pub struct NodeGroup<'a> {
     /// The output paths of each node, in the order of the names in `loaded`.
     pub outputs: Vec<Vec<PathBuf>>,
     pub base: PathBuf,
+    /// The size to which the disks grow, if they are not to keep the base's.
+    pub size: Option<u64>,
     pub engine: EngineName,
     /// The base's facts, if the group is baked once more by itself. Planned nodes borrow them until
     /// they are published, long after the base is closed.

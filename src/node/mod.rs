@@ -11,6 +11,7 @@ pub mod inputs;
 mod invariants;
 mod kubeadm;
 mod layout;
+mod listing;
 pub mod locked;
 pub mod needs;
 pub mod network;

@@ -23,9 +23,6 @@ pub struct Platform {
     pub guarded_address: Option<&'static str>,
     /// The path and the text of each file that the platform needs.
     pub files: &'static [(&'static str, &'static str)],
-    /// The templates of the image's name and tags, with the placeholders of [`Platform::labels`].
-    name: &'static str,
-    tags: &'static [(&'static str, &'static str)],
 }
 
 /// The kubelet's helper for the platform's registry.
@@ -64,8 +61,6 @@ const PLAIN: Platform = Platform {
     credentials: None,
     guarded_address: None,
     files: &[],
-    name: "{os}-{digits}-kube-v{kubernetes}",
-    tags: &[],
 };
 
 #[rustfmt::skip]
@@ -81,8 +76,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
             registries: &["*.dkr.ecr.*.amazonaws.com", "*.dkr.ecr.*.amazonaws.com.cn", "*.dkr.ecr-fips.*.amazonaws.com"],
             args: &[],
         }),
-        name: "capa-ami-{os}-{release}-v{kubernetes}-{time}",
-        tags: &[("distribution", "{os}"), ("distribution_version", "{release}"), ("kubernetes_version", "v{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Azure, Platform {
@@ -103,8 +96,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         guarded_address: Some("168.63.129.16"),
         // Azure's network plugin gives pods the card's further addresses, so the node must not take them.
         files: &[("/etc/cloud/cloud.cfg.d/zz-nodebake-azure.cfg", "datasource: {Azure: {apply_network_config: false}}\n")],
-        name: "capi-{os}-{digits}",
-        tags: &[("galleryImageVersion", "{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Gce, Platform {
@@ -121,8 +112,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
             registries: &["gcr.io", "*.gcr.io", "*.pkg.dev"],
             args: &["get-credentials"],
         }),
-        name: "cluster-api-{os}-{digits}-v{dashed}-{time}",
-        tags: &[("family", "capi-{os}-{digits}-k8s-v{series}")],
         ..PLAIN
     }),
     (Provider::Vsphere, Platform {
@@ -139,14 +128,12 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Openstack, Platform {
         passes_pod_addresses: false,
         data_sources: &["ConfigDrive", "OpenStack"],
-        tags: &[("os_distro", "{os}"), ("os_version", "{release}"), ("kube_version", "v{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Proxmox, Platform {
         needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
         data_sources: &["NoCloud", "ConfigDrive"],
         has_controller: false,
-        tags: &[("tags", "{os}-{digits};v{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Kubevirt, Platform {
@@ -154,7 +141,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         formats: &["oci.tar"],
         needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
         data_sources: &["NoCloud", "ConfigDrive"],
-        name: "{os}-{digits}-container-disk:v{kubernetes}",
         ..PLAIN
     }),
     (Provider::Nutanix, Platform {
@@ -169,7 +155,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         formats: &["raw.gz", "raw.xz", "raw.zst"],
         needs: &[CLOUD_INIT, GROWPART, drivers(&["ahci", "megaraid_sas", "nvme"])],
         has_controller: false,
-        name: "{os}-{digits}:v{kubernetes}.gz",
         ..PLAIN
     }),
 ];
@@ -178,35 +163,5 @@ impl Platform {
     pub fn of(provider: Provider) -> &'static Self {
         let row = PLATFORMS.iter().find(|(own, _)| *own == provider);
         row.map_or(&PLAIN, |(_, platform)| platform)
-    }
-
-    /// The name and the tags for an image of this system and Kubernetes release, made at `time`.
-    pub fn labels(
-        &self,
-        (os, release): (&str, &str),
-        (major, minor, patch): (u64, u64, u64),
-        time: u64,
-    ) -> (String, Vec<(&'static str, String)>) {
-        let words = [
-            ("{os}", os.to_owned()),
-            ("{release}", release.to_owned()),
-            ("{digits}", release.replace('.', "")),
-            ("{kubernetes}", format!("{major}.{minor}.{patch}")),
-            ("{dashed}", format!("{major}-{minor}-{patch}")),
-            ("{series}", format!("{major}-{minor}")),
-            ("{time}", time.to_string()),
-        ];
-        let fill = |text: &str| {
-            (words.iter()).fold(text.to_owned(), |text, (word, value)| {
-                text.replace(word, value)
-            })
-        };
-        (
-            fill(self.name),
-            self.tags
-                .iter()
-                .map(|(key, text)| (*key, fill(text)))
-                .collect(),
-        )
     }
 }

@@ -119,8 +119,8 @@ impl Node<'_> {
         &self.cluster.spec.cluster
     }
 
-    pub fn base_spec(&self) -> Option<&BaseSpec> {
-        self.spec.base.as_ref().or(self.cluster.spec.base.as_ref())
+    pub fn base_spec(&self) -> Option<BaseSpec> {
+        self.cluster.spec.base_of(self.name, self.spec)
     }
 
     pub fn is_linux(&self) -> bool {

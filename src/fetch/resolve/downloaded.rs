@@ -1,6 +1,7 @@
 //! Opens the downloads: upstream releases as folders of programs, and container images as archives.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nodebake_core::digest::Digest;
@@ -19,6 +20,8 @@ pub struct Downloaded {
     /// it.
     pub locked_digests: BTreeMap<Download, Digest>,
     pub images: BTreeMap<Pull, Preload>,
+    /// The downloads of `files`: each file in the cache, or the folder that its archive was unpacked to.
+    pub user_files: BTreeMap<Download, PathBuf>,
     packages: BTreeMap<Digest, HostFile>,
 }
 
@@ -32,6 +35,9 @@ impl Downloaded {
                     .insert(download.clone(), digest.clone());
             }
             match (needed, path) {
+                (NeededDownload::File(download), Some(path)) if download.is_in_files => {
+                    opened.user_files.insert(download, path);
+                }
                 (NeededDownload::File(download), Some(path)) => {
                     let name = program_name(&download);
                     let upstream_url = download.name.clone();

@@ -10,6 +10,7 @@ mod program;
 mod releases;
 mod resolver;
 mod seal;
+mod user_files;
 
 pub use addons::Addons;
 pub use downloaded::Downloaded;
@@ -17,3 +18,4 @@ pub use local::{LocalArtifacts, ReadArtifacts};
 pub use packages::{PackageChooser, check_missing_packages, guess_locked};
 pub use resolver::Resolver;
 pub use seal::{Resolved, ResolvedNode, seal};
+pub use user_files::place_user_files;

@@ -48,6 +48,7 @@ pub fn download(upstream: Upstream, node: &Node, program: &str) -> Download {
         url: format!("{server}/v{version}/{file}"),
         checksum: Some(Checksum::Listed(format!("{server}/v{version}/{checksums}"))),
         is_archive: !matches!(upstream, Upstream::Kubernetes | Upstream::Runc),
+        is_in_files: false,
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::downloaded::Downloaded;
 use super::folder::Folder;
 use super::local::{self, Local};
-use super::releases;
+use super::{releases, user_files};
 use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Node, Upstream};
 use crate::spec::Downloadable;
@@ -38,6 +38,7 @@ impl Resolver<'_> {
         let releases = references.filter_map(|reference| self.release(reference));
         let images = self.needed_images(outline).map(NeededDownload::Image);
         let mut needed: Vec<_> = releases.map(NeededDownload::File).chain(images).collect();
+        needed.extend(user_files::needed_downloads(self.node, outline));
         if let Packages::Chosen { set, .. } = &outline.packages {
             needed.push(NeededDownload::Packages(set.clone()));
         }

@@ -16,7 +16,7 @@ use nodebake_core::rootfs::ReadFs;
 
 use super::base_files::{self, BaseFiles};
 use super::resolver::SKIP;
-use crate::node::steps::PlannedNode;
+use crate::node::steps::{FILE_DOWNLOADS, PlannedNode};
 use crate::node::{Node, Upstream};
 
 #[derive(Default)]
@@ -204,9 +204,10 @@ fn with_record(
 /// Returns the program versions for the record. A local program's version is known only where the
 /// spec states it.
 fn versions(node: &Node, outline: &Outline) -> BTreeMap<String, String> {
-    let programs = outline
-        .plan
-        .actions()
+    // A program of the user's, such as gVisor's shim, may have a name like containerd's.
+    let programs = (outline.plan.entries.iter())
+        .filter(|entry| entry.step != FILE_DOWNLOADS)
+        .map(|entry| &entry.action)
         .filter(|action| action.file_kind() == Some(FileKind::Program));
     let upstreams = programs.filter_map(|action| Upstream::of(action.path()?.names().next_back()?));
     let known = upstreams

@@ -140,6 +140,7 @@ impl Loaded<'_> {
         let downloaded = Downloaded::open(downloads)?;
         let bases = self.bases(&planned)?;
         self.for_each(planned.into_par_iter(), |mut planned| {
+            resolve::place_user_files(&mut planned, &downloaded, planner.templates())?;
             let resolver = self.resolver(&planned.node)?;
             let warnings = resolver.check_releases(&mut planned.outline)?;
             planned.warnings.extend(warnings);

@@ -1,6 +1,6 @@
 //! The bake manifest: inputs, steps and files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,9 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::baked::{Bake, BakedImage};
-use crate::node::Node;
 use crate::node::inputs::host::file_name;
-use crate::node::provider::Platform;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -69,7 +67,8 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
         .filter(|action| !action.is_secret())
         .flat_map(Action::host_files);
     let sources: BTreeSet<_> = sources.collect();
-    let platform = platform(bake, node);
+    let created = time::OffsetDateTime::from_unix_timestamp(bake.seconds.try_into()?)?;
+    let platform = node.listing(plan, created);
     let head = json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),
@@ -103,22 +102,6 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
         inputs,
         entries,
     })? + "\n")
-}
-
-/// The name and tags under which the node's provider should list the image.
-fn platform(bake: &Bake, node: &Node) -> Option<Value> {
-    node.spec.provider.map(|provider| {
-        let system = node
-            .base
-            .known()
-            .map(|facts| (&*facts.installed.distribution, &*facts.installed.release));
-        let (name, tags) = Platform::of(provider).labels(
-            system.unwrap_or_default(),
-            node.version.triple(),
-            bake.seconds,
-        );
-        json!({"provider": provider, "name": name, "tags": BTreeMap::from_iter(tags)})
-    })
 }
 
 /// Describes one entry of the Plan. A secret gets no digest, as a short secret could be guessed

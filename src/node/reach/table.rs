@@ -86,6 +86,8 @@ pub const TABLE: &[Row] = &[
             "engine",
             "extends",
             "groups",
+            "image",
+            "matrix",
             "state",
             "kubernetes.allowNewerVersion",
         ],
@@ -297,6 +299,10 @@ pub const TABLE: &[Row] = &[
         keys: &["dataDisk"],
         update: Update::Either,
         ..STATIC_LINUX
+    },
+    Row {
+        keys: &["services"],
+        ..LINUX
     },
     Row {
         keys: &["disks", "kernelArgs"],

@@ -1,6 +1,9 @@
 //! The order in which the steps run.
 
-use super::{Step, base, control_plane, kubeadm, linux, record, site, user_files, windows};
+use super::{
+    Step, base, control_plane, file_downloads, kubeadm, linux, record, services, site, user_files,
+    windows,
+};
 
 /// All steps, in the order in which they run.
 pub fn all() -> impl Iterator<Item = &'static Step> {
@@ -16,8 +19,9 @@ pub(super) fn naming() -> impl Iterator<Item = &'static Step> {
         control_plane::STEPS,
         kubeadm::STEPS,
         windows::STEPS,
-        &[user_files::STEPS],
+        &[user_files::STEPS, file_downloads::STEPS],
         base::LAST_STEPS,
+        &[services::STEPS],
     ];
     groups.into_iter().flatten().copied().flatten()
 }

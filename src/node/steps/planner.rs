@@ -115,6 +115,7 @@ impl Planner {
             Ok(warnings) => cx.warnings.borrow_mut().extend(warnings),
             Err(error) => cx.note(error)?,
         }
+        node.check_image().or_else(|error| cx.note(error))?;
         let steps = self.run(naming(), &cx, &mut outline)?;
         let mut warnings = cx.warnings.take();
         let is_whole = self.coverage.covers(USER_FILES) && self.filter.tags.is_empty();

@@ -242,7 +242,8 @@ fn plan_starts_with_a_summary_and_shows_nodes_that_are_alike_once() {
         serde_json::from_str(&project.ok(&["plan", "--summary", "--json", "-n=w2"])).unwrap();
     let expected = json!([{
         "name": "w2", "kubernetesVersion": "v1.34.3", "os": "linux", "arch": "amd64", "bootstrap": "static",
-        "roles": ["worker"], "addresses": ["10.77.0.22"], "provider": null,
+        "roles": ["worker"], "addresses": ["10.77.0.22"], "provider": null, "groups": [],
+        "image": {"name": "w2", "size": null, "formats": ["qcow2"], "files": ["w2.qcow2"]},
     }]);
     assert_eq!(json["nodes"], expected);
 }

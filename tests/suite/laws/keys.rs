@@ -152,8 +152,10 @@ impl Judge {
             is_later,
             &format!("{command} --json --accept-changes -o {output}"),
         );
-        let result: Value = serde_json::from_str(&outcome.stdout)
-            .map_err(|_| format!("it cannot be made: {outcome}"))?;
+        if outcome.code != Some(0) {
+            return Err(format!("it cannot be made: {outcome}"));
+        }
+        let result: Value = serde_json::from_str(&outcome.stdout).unwrap();
         Ok(result["outputs"][0]["digest"].to_string())
     }
 

@@ -121,6 +121,7 @@ const SERVED_NETWORK_CHART: &[&str] = &[
 const SERVED_ADDON: &[&str] = &["cluster.addons=[{url: URL/addon.yaml}]"];
 const SERVED_BASE: &[&str] = &["base={url: URL/base.raw, path: null}"];
 const OWN_SERVED_BASE: &[&str] = &["nodes.cp1.base={url: URL/base.raw}"];
+const SERVED_FILE: &[&str] = &["nodes.cp1.files=[{path: /opt/five, url: URL/net-1.2.3.tgz}]"];
 const ON_AWS: &[&str] = &["nodes.cp1.provider=aws", "artifacts.binaries=aws-bin"];
 const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
@@ -132,6 +133,27 @@ const OTHERS: &[Other] = &[
     to("^engine", "direct"),
     to("^groups", "{edge: {labels: {edge: 'no'}}}").given(&["nodes.cp1.groups=[edge]"]),
     to("^state", "[]"),
+    // These are judged on overlays, since they change a disk's size, name and format but none of its files.
+    to(r"NODE\.image\.size", "1G").rendered(),
+    to(r"NODE\.image\.formats", "[raw]").rendered(),
+    to(r"NODE\.image\.tags", "{team: a}"),
+    to(r"NODE\.matrix", "[]"),
+    to(r"services\.enable", "[extra]").given(&[
+        "nodes.cp1.files=[{path: /etc/systemd/system/extra.service, content: '[Service]'}]",
+    ]),
+    to(r"files\[\]\.url", "NODE.files[3].url=URL/addon.yaml").given(SERVED_FILE),
+    to(
+        r"files\[\]\.checksum",
+        "NODE.files[3].checksum=URL/SHA256SUMS",
+    )
+    .given(&["nodes.cp1.files=[{path: /opt/five, url: URL/addon.yaml}]"]),
+    to(r"files\[\]\.member", "NODE.files[3].member=net/Chart.yaml").given(SERVED_FILE),
+    to(r"files\[\]\.unpack", "NODE.files[3].unpack=true").given(SERVED_FILE),
+    to(
+        r"files\[\]\.stripComponents",
+        "NODE.files[3].stripComponents=1",
+    )
+    .given(&["nodes.cp1.files=[{path: /opt/five, url: URL/net-1.2.3.tgz, unpack: true}]"]),
     to("^base.url", "URL/other.raw").given(SERVED_BASE),
     to("^base.checksum", "URL/SHA256SUMS").given(SERVED_BASE),
     to("base.url", "URL/other.raw").given(OWN_SERVED_BASE),

@@ -81,7 +81,7 @@ fn an_image_is_named_for_its_platform_and_verified_against_it() {
     let tags = json!({"tags": "ubuntu-2404;v1.34.3"});
     assert_eq!(
         manifest["platform"],
-        json!({"provider": "proxmox", "name": "ubuntu-2404-kube-v1.34.3", "tags": tags})
+        json!({"provider": "proxmox", "name": "ubuntu-2404-kube-v1.34.3-w1", "tags": tags})
     );
 
     let found = |more: &[&str]| {

@@ -83,8 +83,11 @@ impl<'a> Contents<'a> {
         match key {
             Key::Setting(_) => matches!(item.shape, Shape::Lines(None)),
             Key::Path(path) => self.open_sets.iter().any(|(folder, set)| {
-                item.step.as_deref() == Some(set.step)
-                    && Path::new(path).parent() == Some(Path::new(folder))
+                let is_within = match set.reference {
+                    Reference::Download { .. } => Path::new(path).starts_with(folder),
+                    _ => Path::new(path).parent() == Some(Path::new(folder)),
+                };
+                item.step.as_deref() == Some(set.step) && is_within
             }),
         }
     }
@@ -200,7 +203,12 @@ fn compare_with_unresolved(
     known: &File,
     digests: HostDigests,
 ) -> Result<Verdict> {
-    if let Reference::LockedProgram(_, locked) = &file.reference {
+    if let Reference::LockedProgram(_, locked)
+    | Reference::Download {
+        locked: Some(locked),
+        ..
+    } = &file.reference
+    {
         let digest = known.digest(digests)?;
         return Ok(digest.map_or(needs(file), |digest| Verdict::same_if(digest == *locked)));
     }

@@ -1,6 +1,7 @@
 //! What steps need to know about a base image.
 
 mod base;
+pub mod distributions;
 pub mod earlier;
 mod equipment;
 pub mod linux;
@@ -9,6 +10,7 @@ pub mod packages;
 mod paths;
 #[cfg(test)]
 mod tests;
+pub mod units;
 
 pub use base::{BaseFacts, Facts};
 pub use equipment::{Equipment, asks_for_cgroup_v1};

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 pub use self::package::Package;
 use super::distributions::{Distribution, ImageLabel};
 use super::os_release::OsRelease;
+use super::units::Units;
 use crate::digest::Digest;
 use crate::platform::Os;
 use crate::rootfs::ReadFs;
@@ -25,6 +26,10 @@ pub struct Installed {
     pub packages: Vec<Package>,
     /// Why the packages could not be listed.
     pub gap: Option<String>,
+    /// The `VERSION_CODENAME` of os-release, such as `noble`.
+    pub codename: Option<String>,
+    /// The systemd units, or `None` if they could not be listed.
+    pub units: Option<Units>,
 }
 
 impl Installed {
@@ -35,6 +40,8 @@ impl Installed {
             row: None,
             packages: Vec::new(),
             gap: Some(format!("nodebake cannot list those of {os}")),
+            codename: None,
+            units: None,
         }
     }
 
@@ -57,6 +64,8 @@ impl Installed {
             row: Distribution::of(fs).ok().flatten(),
             packages,
             gap,
+            codename: Some(field("VERSION_CODENAME", "")).filter(|name| !name.is_empty()),
+            units: Units::read(fs).ok(),
         }
     }
 

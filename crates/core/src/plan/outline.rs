@@ -115,6 +115,18 @@ pub enum Reference {
     /// An add-on that the cache lacks, by its address.
     #[display("the add-on {_0}")]
     Addon(String),
+    /// An item of the spec's `files` that the cache lacks.
+    #[display("the download {name}")]
+    Download {
+        /// The URL, without a query that may grant access.
+        name: String,
+        /// The item's position in the node's `files`.
+        item: usize,
+        /// Whether it is an archive, whose files are to lie at any depth below the path.
+        is_folder: bool,
+        /// The file's SHA-256 digest, if the spec or the lock file gives it.
+        locked: Option<Digest>,
+    },
     /// A certificate, key or token that the state lacks.
     #[display("a credential that is not in the state yet")]
     Credential,
@@ -209,6 +221,7 @@ impl Unresolved {
     pub fn claim(&self) -> Option<&ImagePath> {
         match self.reference {
             Reference::Shims { .. } | Reference::CniPlugins { .. } | Reference::Image(_) => None,
+            Reference::Download { is_folder, .. } if is_folder => None,
             _ => Some(&self.path),
         }
     }
