@@ -25,9 +25,6 @@ pub struct Platform {
     pub files: &'static [(&'static str, &'static str)],
     /// The names and addresses of its metadata service and its machines, which no proxy can reach.
     pub own_hosts: &'static [&'static str],
-    /// The templates of the image's name and tags, with the placeholders of [`Platform::labels`].
-    name: &'static str,
-    tags: &'static [(&'static str, &'static str)],
 }
 
 /// The kubelet's helper for the platform's registry.
@@ -67,8 +64,6 @@ const PLAIN: Platform = Platform {
     guarded_address: None,
     files: &[],
     own_hosts: &[],
-    name: "{os}-{digits}-kube-v{kubernetes}",
-    tags: &[],
 };
 
 #[rustfmt::skip]
@@ -85,8 +80,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
             args: &[],
         }),
         own_hosts: &["169.254.169.254", "fd00:ec2::254", "instance-data", "instance-data.", ".ec2.internal", ".compute.internal"],
-        name: "capa-ami-{os}-{release}-v{kubernetes}-{time}",
-        tags: &[("distribution", "{os}"), ("distribution_version", "{release}"), ("kubernetes_version", "v{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Azure, Platform {
@@ -108,8 +101,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         // Azure's network plugin gives pods the card's further addresses, so the node must not take them.
         files: &[("/etc/cloud/cloud.cfg.d/zz-nodebake-azure.cfg", "datasource: {Azure: {apply_network_config: false}}\n")],
         own_hosts: &["169.254.169.254", "168.63.129.16", ".internal.cloudapp.net"],
-        name: "capi-{os}-{digits}",
-        tags: &[("galleryImageVersion", "{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Gce, Platform {
@@ -128,8 +119,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         }),
         // Go compares names as they are written, and Google's credential provider writes a final dot.
         own_hosts: &["169.254.169.254", "fd20:ce::254", "metadata.google.internal", "metadata.google.internal."],
-        name: "cluster-api-{os}-{digits}-v{dashed}-{time}",
-        tags: &[("family", "capi-{os}-{digits}-k8s-v{series}")],
         ..PLAIN
     }),
     (Provider::Vsphere, Platform {
@@ -147,14 +136,12 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         passes_pod_addresses: false,
         data_sources: &["ConfigDrive", "OpenStack"],
         own_hosts: &["169.254.169.254", "fe80::a9fe:a9fe"],
-        tags: &[("os_distro", "{os}"), ("os_version", "{release}"), ("kube_version", "v{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Proxmox, Platform {
         needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
         data_sources: &["NoCloud", "ConfigDrive"],
         has_controller: false,
-        tags: &[("tags", "{os}-{digits};v{kubernetes}")],
         ..PLAIN
     }),
     (Provider::Kubevirt, Platform {
@@ -162,7 +149,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         formats: &["oci.tar"],
         needs: &[CLOUD_INIT, GROWPART, VIRTIO, AGENT],
         data_sources: &["NoCloud", "ConfigDrive"],
-        name: "{os}-{digits}-container-disk:v{kubernetes}",
         ..PLAIN
     }),
     (Provider::Nutanix, Platform {
@@ -177,7 +163,6 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         formats: &["raw.gz", "raw.xz", "raw.zst"],
         needs: &[CLOUD_INIT, GROWPART, drivers(&["ahci", "megaraid_sas", "nvme"])],
         has_controller: false,
-        name: "{os}-{digits}:v{kubernetes}.gz",
         ..PLAIN
     }),
 ];
@@ -186,35 +171,5 @@ impl Platform {
     pub fn of(provider: Provider) -> &'static Self {
         let row = PLATFORMS.iter().find(|(own, _)| *own == provider);
         row.map_or(&PLAIN, |(_, platform)| platform)
-    }
-
-    /// The name and the tags for an image of this system and Kubernetes release, made at `time`.
-    pub fn labels(
-        &self,
-        (os, release): (&str, &str),
-        (major, minor, patch): (u64, u64, u64),
-        time: u64,
-    ) -> (String, Vec<(&'static str, String)>) {
-        let words = [
-            ("{os}", os.to_owned()),
-            ("{release}", release.to_owned()),
-            ("{digits}", release.replace('.', "")),
-            ("{kubernetes}", format!("{major}.{minor}.{patch}")),
-            ("{dashed}", format!("{major}-{minor}-{patch}")),
-            ("{series}", format!("{major}-{minor}")),
-            ("{time}", time.to_string()),
-        ];
-        let fill = |text: &str| {
-            (words.iter()).fold(text.to_owned(), |text, (word, value)| {
-                text.replace(word, value)
-            })
-        };
-        (
-            fill(self.name),
-            self.tags
-                .iter()
-                .map(|(key, text)| (*key, fill(text)))
-                .collect(),
-        )
     }
 }

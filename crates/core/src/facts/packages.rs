@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 
 pub use self::package::Package;
+use super::distributions::{Distribution, ImageLabel};
 use super::os_release::OsRelease;
+use super::units::Units;
 use crate::digest::Digest;
 use crate::platform::Os;
 use crate::rootfs::ReadFs;
@@ -19,9 +21,15 @@ pub const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 pub struct Installed {
     pub distribution: String,
     pub release: String,
+    /// The distribution's row in the table, if it has one.
+    pub row: Option<&'static Distribution>,
     pub packages: Vec<Package>,
     /// Why the packages could not be listed.
     pub gap: Option<String>,
+    /// The `VERSION_CODENAME` of os-release, such as `noble`.
+    pub codename: Option<String>,
+    /// The systemd units, or `None` if they could not be listed.
+    pub units: Option<Units>,
 }
 
 impl Installed {
@@ -29,8 +37,11 @@ impl Installed {
         Self {
             distribution: os.to_string(),
             release: "unknown".into(),
+            row: None,
             packages: Vec::new(),
             gap: Some(format!("nodebake cannot list those of {os}")),
+            codename: None,
+            units: None,
         }
     }
 
@@ -50,9 +61,17 @@ impl Installed {
         Self {
             distribution: field("ID", "linux"),
             release: field("VERSION_ID", "unknown"),
+            row: Distribution::of(fs).ok().flatten(),
             packages,
             gap,
+            codename: Some(field("VERSION_CODENAME", "")).filter(|name| !name.is_empty()),
+            units: Units::read(fs).ok(),
         }
+    }
+
+    /// What image-builder calls this system.
+    pub fn image_label(&self) -> ImageLabel {
+        ImageLabel::new(&self.distribution, &self.release, self.row)
     }
 
     pub fn find(&self, name: &str) -> Option<&Package> {
