@@ -18,6 +18,11 @@ impl OsRelease {
         setting(&self.0, key)
     }
 
+    /// The first number of `VERSION_ID`.
+    pub fn major(&self) -> Option<u64> {
+        self.get("VERSION_ID")?.split('.').next()?.parse().ok()
+    }
+
     /// The distribution's own ID, and then the IDs of the distributions that it is like.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         let lists = ["ID", "ID_LIKE"]

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 
 pub use self::package::Package;
+use super::distributions::{Distribution, ImageLabel};
 use super::os_release::OsRelease;
 use crate::digest::Digest;
 use crate::platform::Os;
@@ -19,6 +20,8 @@ pub const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 pub struct Installed {
     pub distribution: String,
     pub release: String,
+    /// The distribution's row in the table, if it has one.
+    pub row: Option<&'static Distribution>,
     pub packages: Vec<Package>,
     /// Why the packages could not be listed.
     pub gap: Option<String>,
@@ -29,6 +32,7 @@ impl Installed {
         Self {
             distribution: os.to_string(),
             release: "unknown".into(),
+            row: None,
             packages: Vec::new(),
             gap: Some(format!("nodebake cannot list those of {os}")),
         }
@@ -50,9 +54,15 @@ impl Installed {
         Self {
             distribution: field("ID", "linux"),
             release: field("VERSION_ID", "unknown"),
+            row: Distribution::of(fs).ok().flatten(),
             packages,
             gap,
         }
+    }
+
+    /// What image-builder calls this system.
+    pub fn image_label(&self) -> ImageLabel {
+        ImageLabel::new(&self.distribution, &self.release, self.row)
     }
 
     pub fn find(&self, name: &str) -> Option<&Package> {

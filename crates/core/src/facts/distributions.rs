@@ -1,0 +1,288 @@
+//! What differs between Linux distributions, as one table.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use super::os_release::OsRelease;
+use crate::platform::OsFamily;
+use crate::rootfs::ReadFs;
+
+/// Those releases of a distribution, and of its rebuilds, that nodebake treats alike.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Distribution {
+    /// The name in messages and in the manual.
+    pub name: &'static str,
+    /// The words of os-release's `ID` and `ID_LIKE` that stand for it.
+    ids: &'static [&'static str],
+    /// The values of `PLATFORM_ID`, which a rebuild keeps whatever it calls itself.
+    platforms: &'static [&'static str],
+    /// The first numbers of `VERSION_ID`.
+    releases: RangeInclusive<u64>,
+    /// A file that tells it from the distribution whose os-release it has.
+    marker: Option<&'static str>,
+    pub family: OsFamily,
+    /// Whether it boots with cgroup v1 unless a kernel argument says otherwise.
+    pub boots_with_cgroup_v1: bool,
+    /// The packages that differ from its family's, by the program that they hold or by
+    /// [`CNI_PLUGINS`]. `None` means that its repositories have no such package.
+    pub packages: &'static [(&'static str, Option<&'static str>)],
+    /// The package with the modules that a kernel's own package leaves out. The kernel's release
+    /// is added to this name.
+    pub modules_package: Option<&'static str>,
+    /// The package with the firmware of network cards and disk controllers, if the default
+    /// repositories have one.
+    pub firmware_package: Option<&'static str>,
+    /// What `$releasever` is if no installed package says. apt has no such variable.
+    pub releasever: Releasever,
+    /// The firewall that its installer or its images bring, whether or not it is enabled.
+    pub firewall: Option<Firewall>,
+    /// Whether a release is named by all of `VERSION_ID`, as 24.04 is, or by its first number.
+    has_dotted_releases: bool,
+    pub vmware_guest: VmwareGuest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Releasever {
+    /// The first number of `VERSION_ID`.
+    Major,
+    /// The version of the package `system-release`, which names a snapshot of the repositories.
+    Snapshot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Firewall {
+    #[display("firewalld")]
+    Firewalld,
+    #[display("ufw")]
+    Ufw,
+}
+
+/// How an OVF descriptor names a system. Virtual hardware version 15 knows all that are used here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VmwareGuest {
+    pub cim_id: u32,
+    pub name: &'static str,
+}
+
+impl VmwareGuest {
+    pub const OTHER_LINUX: Self = Self {
+        cim_id: 100,
+        name: "other4xLinux64Guest",
+    };
+}
+
+/// The key of the CNI plugins in [`Distribution::packages`].
+pub const CNI_PLUGINS: &str = "the CNI plugins";
+const LATER: u64 = u64::MAX;
+
+const DEBIAN: Distribution = Distribution {
+    name: "Debian 11 and later",
+    ids: &["debian", "raspbian"],
+    platforms: &[],
+    releases: 11..=LATER,
+    marker: None,
+    family: OsFamily::Debian,
+    boots_with_cgroup_v1: false,
+    packages: &[],
+    modules_package: None,
+    firmware_package: None,
+    releasever: Releasever::Major,
+    firewall: None,
+    has_dotted_releases: false,
+    vmware_guest: VmwareGuest {
+        cim_id: 96,
+        name: "debian10_64Guest",
+    },
+};
+
+const UBUNTU: Distribution = Distribution {
+    name: "Ubuntu 22.04 to 24.10",
+    ids: &["ubuntu"],
+    releases: 21..=24,
+    modules_package: Some("linux-modules-extra"),
+    firmware_package: Some("linux-firmware"),
+    firewall: Some(Firewall::Ufw),
+    has_dotted_releases: true,
+    vmware_guest: VmwareGuest {
+        cim_id: 94,
+        name: "ubuntu64Guest",
+    },
+    ..DEBIAN
+};
+
+const ENTERPRISE_LINUX: Distribution = Distribution {
+    name: "Enterprise Linux 9",
+    ids: &["rhel", "centos", "rocky", "almalinux", "ol"],
+    platforms: &["platform:el9"],
+    releases: 9..=9,
+    marker: None,
+    family: OsFamily::Redhat,
+    boots_with_cgroup_v1: false,
+    packages: &[],
+    modules_package: Some("kernel-modules-extra"),
+    firmware_package: Some("linux-firmware"),
+    releasever: Releasever::Major,
+    firewall: Some(Firewall::Firewalld),
+    has_dotted_releases: false,
+    vmware_guest: VmwareGuest {
+        cim_id: 80,
+        name: "rhel8_64Guest",
+    },
+};
+
+const AMAZON_LINUX: Distribution = Distribution {
+    name: "Amazon Linux 2023",
+    ids: &["amzn"],
+    platforms: &["platform:al2023"],
+    releases: 2022..=LATER,
+    packages: &[(CNI_PLUGINS, None)],
+    releasever: Releasever::Snapshot,
+    firewall: None,
+    vmware_guest: VmwareGuest::OTHER_LINUX,
+    ..ENTERPRISE_LINUX
+};
+
+/// The first row that fits a system counts, so a row with a `marker` stands before its parent's.
+pub static DISTRIBUTIONS: &[Distribution] = &[
+    Distribution {
+        name: "Raspberry Pi OS",
+        marker: Some("/etc/rpi-issue"),
+        ..DEBIAN
+    },
+    Distribution {
+        name: "Debian 8 to 10",
+        releases: 8..=10,
+        boots_with_cgroup_v1: true,
+        ..DEBIAN
+    },
+    DEBIAN,
+    Distribution {
+        name: "Ubuntu 16.04 to 20.10",
+        releases: 16..=20,
+        boots_with_cgroup_v1: true,
+        ..UBUNTU
+    },
+    UBUNTU,
+    Distribution {
+        name: "Ubuntu 25.04 and later",
+        releases: 25..=LATER,
+        ..UBUNTU
+    },
+    Distribution {
+        name: "Enterprise Linux 7 and 8",
+        platforms: &["platform:el8"],
+        releases: 7..=8,
+        boots_with_cgroup_v1: true,
+        ..ENTERPRISE_LINUX
+    },
+    ENTERPRISE_LINUX,
+    Distribution {
+        name: "Enterprise Linux 10",
+        platforms: &["platform:el10"],
+        releases: 10..=LATER,
+        packages: &[(CNI_PLUGINS, None)],
+        ..ENTERPRISE_LINUX
+    },
+    Distribution {
+        name: "Fedora",
+        ids: &["fedora"],
+        platforms: &[],
+        releases: 31..=LATER,
+        vmware_guest: VmwareGuest::OTHER_LINUX,
+        ..ENTERPRISE_LINUX
+    },
+    Distribution {
+        name: "Amazon Linux 2",
+        platforms: &[],
+        releases: 2..=2,
+        boots_with_cgroup_v1: true,
+        modules_package: None,
+        releasever: Releasever::Major,
+        ..AMAZON_LINUX
+    },
+    AMAZON_LINUX,
+];
+
+/// What image-builder calls a distribution.
+struct ImageBuilderName {
+    /// The `ID` of os-release.
+    id: &'static str,
+    /// The start of its `build_name`, which is also its `distro_name`.
+    name: &'static str,
+    /// The `distribution` tag of its AMIs.
+    title: &'static str,
+}
+
+/// For any other `ID`, both the name and the title are the `ID` itself.
+#[rustfmt::skip]
+const IMAGE_BUILDER_NAMES: [ImageBuilderName; 4] = [
+    ImageBuilderName { id: "amzn", name: "amazon", title: "Amazon Linux" },
+    ImageBuilderName { id: "ol", name: "oracle-linux", title: "Oracle Linux" },
+    ImageBuilderName { id: "rocky", name: "rockylinux", title: "rockylinux" },
+    ImageBuilderName { id: "ubuntu", name: "ubuntu", title: "Ubuntu" },
+];
+
+/// A system as image-builder names it in images and their tags.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ImageLabel {
+    /// The distribution in an image's name, such as `rockylinux` or `amazon`.
+    pub name: String,
+    /// The distribution in an AMI's tag, such as `Amazon Linux`.
+    pub title: String,
+    /// The release without any point release, such as `9`, `2023` or `24.04`.
+    pub version: String,
+}
+
+impl Distribution {
+    /// Finds the system's row by its own `ID`, then by `PLATFORM_ID`, and then by `ID_LIKE`.
+    pub fn of(fs: &dyn ReadFs) -> Result<Option<&'static Self>> {
+        let release = OsRelease::read(fs)?;
+        let mut rows = Vec::new();
+        for row in DISTRIBUTIONS {
+            if row.marker.map_or(Ok(true), |path| fs.exists(path))? {
+                rows.push(row);
+            }
+        }
+        // A rolling release, such as Debian's unstable, has no number.
+        let major = release.major().unwrap_or(LATER);
+        let by_id = |id: &str| {
+            let mut rows = rows.iter().copied();
+            rows.find(|row| row.ids.contains(&id) && row.releases.contains(&major))
+        };
+        let by_platform = |platform: &str| {
+            let mut rows = rows.iter().copied();
+            rows.find(|row| row.platforms.contains(&platform))
+        };
+        let row = (release.get("ID").and_then(by_id))
+            .or_else(|| release.get("PLATFORM_ID").and_then(by_platform))
+            .or_else(|| release.ids().find_map(by_id));
+        Ok(row)
+    }
+
+    /// The family of a distribution, by its `ID` or by its name in image-builder.
+    pub fn family_of(name: &str) -> Option<OsFamily> {
+        let known = IMAGE_BUILDER_NAMES.iter().find(|known| {
+            known.name.eq_ignore_ascii_case(name) || known.title.eq_ignore_ascii_case(name)
+        });
+        let id = known.map_or(name, |known| known.id).to_lowercase();
+        let row = DISTRIBUTIONS.iter().find(|row| row.ids.contains(&&*id));
+        row.map(|row| row.family)
+    }
+}
+
+impl ImageLabel {
+    /// `id` and `version_id` are those of os-release.
+    pub fn new(id: &str, version_id: &str, row: Option<&Distribution>) -> Self {
+        let known = IMAGE_BUILDER_NAMES.iter().find(|known| known.id == id);
+        let version = match version_id.split_once('.') {
+            Some((major, _)) if row.is_some_and(|row| !row.has_dotted_releases) => major,
+            _ => version_id,
+        };
+        Self {
+            name: known.map_or(id, |known| known.name).to_owned(),
+            title: known.map_or(id, |known| known.title).to_owned(),
+            version: version.to_owned(),
+        }
+    }
+}
