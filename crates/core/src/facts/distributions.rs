@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
+use super::modules_package::ModulesPackage;
 use super::os_release::OsRelease;
+
 use crate::platform::OsFamily;
 use crate::rootfs::ReadFs;
 
@@ -26,10 +28,10 @@ pub struct Distribution {
     pub boots_with_cgroup_v1: bool,
     /// The packages that differ from its family's, by the program that they hold or by
     /// [`CNI_PLUGINS`]. `None` means that its repositories have no such package.
-    pub packages: &'static [(&'static str, Option<&'static str>)],
-    /// The package with the modules that a kernel's own package leaves out. The kernel's release
-    /// is added to this name.
-    pub modules_package: Option<&'static str>,
+    packages: &'static [(&'static str, Option<&'static str>)],
+    /// The package with the modules that a kernel's own package leaves out, for each kind of
+    /// kernel. The first pair whose text is in the kernel's release counts.
+    modules_packages: &'static [(&'static str, Option<&'static str>)],
     /// The package with the firmware of network cards and disk controllers, if the default
     /// repositories have one.
     pub firmware_package: Option<&'static str>,
@@ -74,6 +76,8 @@ impl VmwareGuest {
 
 /// The key of the CNI plugins in [`Distribution::packages`].
 pub const CNI_PLUGINS: &str = "the CNI plugins";
+pub const AZURE_AGENT: &str = "waagent";
+pub const GOOGLE_AGENT: &str = "google_guest_agent";
 const LATER: u64 = u64::MAX;
 
 const DEBIAN: Distribution = Distribution {
@@ -85,7 +89,7 @@ const DEBIAN: Distribution = Distribution {
     family: OsFamily::Debian,
     boots_with_cgroup_v1: false,
     packages: &[],
-    modules_package: None,
+    modules_packages: &[],
     firmware_package: None,
     releasever: Releasever::Major,
     firewall: None,
@@ -97,10 +101,11 @@ const DEBIAN: Distribution = Distribution {
 };
 
 const UBUNTU: Distribution = Distribution {
-    name: "Ubuntu 22.04 to 24.10",
+    name: "Ubuntu 21 to 24",
     ids: &["ubuntu"],
     releases: 21..=24,
-    modules_package: Some("linux-modules-extra"),
+    packages: &[(AZURE_AGENT, Some("walinuxagent"))],
+    modules_packages: &[("-kvm", None), ("", Some("linux-modules-extra"))],
     firmware_package: Some("linux-firmware"),
     firewall: Some(Firewall::Ufw),
     has_dotted_releases: true,
@@ -119,8 +124,13 @@ const ENTERPRISE_LINUX: Distribution = Distribution {
     marker: None,
     family: OsFamily::Redhat,
     boots_with_cgroup_v1: false,
-    packages: &[],
-    modules_package: Some("kernel-modules-extra"),
+    packages: &[(GOOGLE_AGENT, None)],
+    modules_packages: &[
+        ("uek.", Some("kernel-uek-modules-extra")),
+        ("+64k", Some("kernel-64k-modules-extra")),
+        ("+rt", Some("kernel-rt-modules-extra")),
+        ("", Some("kernel-modules-extra")),
+    ],
     firmware_package: Some("linux-firmware"),
     releasever: Releasever::Major,
     firewall: Some(Firewall::Firewalld),
@@ -136,7 +146,18 @@ const AMAZON_LINUX: Distribution = Distribution {
     ids: &["amzn"],
     platforms: &["platform:al2023"],
     releases: 2022..=LATER,
-    packages: &[(CNI_PLUGINS, None)],
+    packages: &[
+        ("containerd", Some("containerd")),
+        ("dockerd", Some("docker")),
+        (CNI_PLUGINS, None),
+        (AZURE_AGENT, None),
+        (GOOGLE_AGENT, None),
+    ],
+    modules_packages: &[
+        ("6.12.", Some("kernel6.12-modules-extra")),
+        ("", Some("kernel-modules-extra")),
+    ],
+    firmware_package: None,
     releasever: Releasever::Snapshot,
     firewall: None,
     vmware_guest: VmwareGuest::OTHER_LINUX,
@@ -158,20 +179,21 @@ pub static DISTRIBUTIONS: &[Distribution] = &[
     },
     DEBIAN,
     Distribution {
-        name: "Ubuntu 16.04 to 20.10",
+        name: "Ubuntu 16 to 20",
         releases: 16..=20,
         boots_with_cgroup_v1: true,
         ..UBUNTU
     },
     UBUNTU,
     Distribution {
-        name: "Ubuntu 25.04 and later",
+        name: "Ubuntu 25 and later",
         releases: 25..=LATER,
+        modules_packages: &[],
         ..UBUNTU
     },
     Distribution {
         name: "Enterprise Linux 7 and 8",
-        platforms: &["platform:el8"],
+        platforms: &["platform:el8", "platform:al8"],
         releases: 7..=8,
         boots_with_cgroup_v1: true,
         ..ENTERPRISE_LINUX
@@ -181,7 +203,7 @@ pub static DISTRIBUTIONS: &[Distribution] = &[
         name: "Enterprise Linux 10",
         platforms: &["platform:el10"],
         releases: 10..=LATER,
-        packages: &[(CNI_PLUGINS, None)],
+        packages: &[(CNI_PLUGINS, None), (GOOGLE_AGENT, None)],
         ..ENTERPRISE_LINUX
     },
     Distribution {
@@ -189,6 +211,10 @@ pub static DISTRIBUTIONS: &[Distribution] = &[
         ids: &["fedora"],
         platforms: &[],
         releases: 31..=LATER,
+        packages: &[
+            ("containerd", Some("containerd")),
+            ("dockerd", Some("moby-engine")),
+        ],
         vmware_guest: VmwareGuest::OTHER_LINUX,
         ..ENTERPRISE_LINUX
     },
@@ -197,7 +223,7 @@ pub static DISTRIBUTIONS: &[Distribution] = &[
         platforms: &[],
         releases: 2..=2,
         boots_with_cgroup_v1: true,
-        modules_package: None,
+        modules_packages: &[],
         releasever: Releasever::Major,
         ..AMAZON_LINUX
     },
@@ -226,6 +252,8 @@ const IMAGE_BUILDER_NAMES: [ImageBuilderName; 4] = [
 /// A system as image-builder names it in images and their tags.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ImageLabel {
+    /// The `ID` of os-release, which OpenStack's `os_distro` takes.
+    pub id: String,
     /// The distribution in an image's name, such as `rockylinux` or `amazon`.
     pub name: String,
     /// The distribution in an AMI's tag, such as `Amazon Linux`.
@@ -260,6 +288,19 @@ impl Distribution {
         Ok(row)
     }
 
+    /// The package that holds `thing` here, where `usual` is the one that does in the family.
+    pub fn package(&self, thing: &str, usual: Option<&'static str>) -> Option<&'static str> {
+        let own = self.packages.iter().find(|(key, _)| *key == thing);
+        own.map_or(usual, |(_, package)| *package)
+    }
+
+    /// The package with further modules for the kernel whose `uname -r` is `release`.
+    pub fn modules_package(&self, release: &str) -> Option<ModulesPackage> {
+        let mut kinds = self.modules_packages.iter();
+        let (_, stem) = kinds.find(|(mark, _)| release.contains(mark))?;
+        Some(ModulesPackage::new((*stem)?, release))
+    }
+
     /// The family of a distribution, by its `ID` or by its name in image-builder.
     pub fn family_of(name: &str) -> Option<OsFamily> {
         let known = IMAGE_BUILDER_NAMES.iter().find(|known| {
@@ -280,6 +321,7 @@ impl ImageLabel {
             _ => version_id,
         };
         Self {
+            id: id.to_owned(),
             name: known.map_or(id, |known| known.name).to_owned(),
             title: known.map_or(id, |known| known.title).to_owned(),
             version: version.to_owned(),

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::distributions::Distribution;
 use super::equipment::PROGRAM_DIRS;
 use super::os_release::OsRelease;
 use super::packages::Installed;
@@ -126,11 +127,10 @@ fn has_installers_address(fs: &dyn ReadFs) -> Result<bool> {
 }
 
 fn os_family(fs: &dyn ReadFs) -> Result<OsFamily> {
-    let family = OsRelease::read(fs)?.ids().find_map(|id| match id {
-        "debian" | "ubuntu" => Some(OsFamily::Debian),
-        "rhel" | "fedora" | "centos" => Some(OsFamily::Redhat),
-        _ => None,
-    });
+    let family = match Distribution::of(fs)? {
+        Some(row) => Some(row.family),
+        None => OsRelease::read(fs)?.ids().find_map(Distribution::family_of),
+    };
     Ok(match family {
         Some(family) => family,
         None if fs.exists("/etc/debian_version")? => OsFamily::Debian,
