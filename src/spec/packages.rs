@@ -41,9 +41,11 @@ section! {
         debs: Vec<WantedPackage>,
         /// More packages, only for a base of the Red Hat family.
         rpms: Vec<WantedPackage>,
+        /// Packages to remove, together with those that depend on them. A name that is not installed is ignored.
+        remove: Vec<PackageName>,
         /// Installs the packages that the node needs and that are missing from the base.
         required: bool = true,
-        /// Upgrades the base's packages.
+        /// Upgrades the base's packages. The default is true with image-builder's variable files.
         upgrade: bool,
         /// Packages that neither `upgrade` nor the node's own package manager may upgrade.
         hold: Vec<PackageName>,

@@ -1,14 +1,16 @@
 //! Asks apt which files to install.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use nodebake_core::facts::packages::DPKG_STATUS;
-use nodebake_core::plan::PackageFile;
+use nodebake_core::plan::{PackageFile, PackageSet};
 use nodebake_core::tool::ToolOutput;
 
-use super::apt_sources;
+use super::apt_sources::{self, Suite};
+use super::choosing::{self, Manager};
 use super::resolver::PackageResolver;
 
 const OPTIONS: [(&str, &str); 9] = [
@@ -27,44 +29,47 @@ const OPTIONS: [(&str, &str); 9] = [
 ];
 
 /// Phrases in apt's output that indicate a missing or invalid signature.
-const BAD_SIGNATURE: [&str; 6] = [
-    "NO_PUBKEY",
-    "BADSIG",
-    "KEYSIG",
-    "not signed",
-    "signature",
-    "not have a Release file",
-];
+const BAD_SIGNATURE: [&str; 5] = ["NO_PUBKEY", "BADSIG", "KEYSIG", "not signed", "signature"];
 
 struct Apt<'a> {
     resolver: &'a PackageResolver<'a>,
     config: PathBuf,
 }
 
-pub fn choose(resolver: &PackageResolver) -> Result<Vec<PackageFile>> {
+pub fn choose(resolver: &PackageResolver) -> Result<PackageSet> {
     let apt = Apt::set_up(resolver)?;
-    apt.run("apt-get", &["update", "-qq"])?
-        .map_err(|output| apt.explain_update(&output))?;
-    let verb: &[_] = if resolver.request.upgrade {
-        &["upgrade", "--with-new-pkgs"]
-    } else {
-        &["install"]
-    };
-    let names: Vec<_> = resolver.names_and_holds().collect();
-    let names: Vec<_> = names.iter().map(String::as_str).collect();
-    let flags = [
-        "--yes",
-        "--quiet",
-        "--print-uris",
-        "--no-remove",
-        "--allow-downgrades",
-        "--",
-    ];
-    let words = [verb, &flags, &names].concat();
-    let output = apt.run("apt-get", &words)?;
-    let output = output.or_else(|output| Err(apt.explain_install(&output)?))?;
-    let lines = output.lines().filter(|line| line.starts_with('\''));
-    lines.map(|line| apt.file(line)).collect()
+    let removed = apt.remove()?;
+    choosing::answer(resolver, removed, || apt.update().map(|()| apt))
+}
+
+impl Manager for Apt<'_> {
+    fn files_for(&self, names: &BTreeSet<String>) -> Result<Vec<PackageFile>> {
+        let verb: &[_] = if self.resolver.request.upgrade {
+            &["upgrade", "--with-new-pkgs"]
+        } else {
+            &["install"]
+        };
+        let wanted: Vec<_> = names.iter().map(String::as_str).collect();
+        let output = self.print_uris(verb, &wanted)?;
+        let output = output.or_else(|output| Err(self.explain_install(names, &output)?))?;
+        let lines = output.lines().filter(|line| line.starts_with('\''));
+        lines.map(|line| self.file(line)).collect()
+    }
+
+    fn can_install(&self, name: &str) -> Result<bool> {
+        Ok(self.print_uris(&["install"], &[name])?.is_ok())
+    }
+}
+
+/// Whether the `output` of an update shows that the server has no such suite.
+fn is_missing(suite: &Suite, output: &str) -> bool {
+    let name = if suite.name == "/" { "" } else { &suite.name };
+    let ending = format!(" {} {name} Release", suite.url.trim_end_matches('/'));
+    let mut pairs = output.lines().zip(output.lines().skip(1));
+    pairs.any(|(line, cause)| {
+        let status = cause.split_whitespace().next();
+        line.starts_with("Err:") && line.ends_with(&ending) && matches!(status, Some("404" | "410"))
+    })
 }
 
 impl<'a> Apt<'a> {
@@ -73,13 +78,6 @@ impl<'a> Apt<'a> {
     fn set_up(resolver: &'a PackageResolver) -> Result<Self> {
         let base = resolver.from.base;
         let arch = resolver.from.arch;
-        let sources = apt_sources::rewritten(resolver)?;
-        if sources.is_empty() {
-            return Err(resolver.fault(
-                "the base names no repository that can be used; add one under `repositories`",
-            ));
-        }
-        resolver.write("etc/apt/sources.list.d/all.sources", sources)?;
         for file in [DPKG_STATUS, "/etc/apt/trusted.gpg", "/etc/apt/preferences"] {
             if let Some(bytes) = base.bytes(file)? {
                 resolver.write(file, bytes)?;
@@ -90,6 +88,7 @@ impl<'a> Apt<'a> {
         }
         for dir in [
             "etc/apt/apt.conf.d",
+            "etc/apt/sources.list.d",
             "var/lib/apt/lists/partial",
             "var/cache/apt/archives/partial",
         ] {
@@ -119,6 +118,86 @@ impl<'a> Apt<'a> {
             resolver,
             config: resolver.write("apt.conf", config)?,
         })
+    }
+
+    /// Takes the request's packages, and those that depend on them, out of the copy of the base's
+    /// database, and returns their names. apt has no sources yet, so it can replace nothing.
+    fn remove(&self) -> Result<BTreeSet<String>> {
+        let resolver = self.resolver;
+        if resolver.request.remove.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let mut words = vec!["remove", "--simulate", "--yes", "--quiet", "--"];
+        words.extend(resolver.request.remove.iter().map(String::as_str));
+        let output = match self.run("apt-get", &words)? {
+            Ok(output) if !output.contains("essential packages will be removed") => output,
+            Ok(output) | Err(output) => return Err(resolver.cannot_remove(&output)),
+        };
+        let removed: BTreeSet<_> = (output.lines())
+            .filter_map(|line| line.strip_prefix("Remv ")?.split(' ').next())
+            .map(String::from)
+            .collect();
+        let status = resolver.from.base.text(DPKG_STATUS)?.unwrap_or_default();
+        let is_kept = |stanza: &&str| {
+            let name = stanza
+                .lines()
+                .find_map(|line| line.strip_prefix("Package:"));
+            name.is_none_or(|name| !removed.contains(name.trim()))
+        };
+        let kept: Vec<_> = status.split("\n\n").filter(is_kept).collect();
+        resolver.write(DPKG_STATUS, kept.join("\n\n"))?;
+        Ok(removed)
+    }
+
+    /// Reads the repositories. A suite of the base that its server has retired is passed over, unless
+    /// that leaves none of the base's, which rather means that a mirror's address is wrong.
+    fn update(&self) -> Result<()> {
+        let suites = apt_sources::suites(self.resolver)?;
+        if suites.is_empty() {
+            return Err(self.resolver.no_repository());
+        }
+        let Err(output) = self.update_from(&suites)? else {
+            return Ok(());
+        };
+        let (missing, kept): (Vec<_>, Vec<_>) =
+            (suites.into_iter()).partition(|suite| is_missing(suite, &output));
+        if missing.is_empty() {
+            return Err(self.explain_update(&output));
+        }
+        let has_rest = kept.iter().any(|suite| suite.is_of_base);
+        if let Some(suite) = missing.iter().find(|suite| !suite.is_of_base || !has_rest) {
+            return Err(self.resolver.fault(format!(
+                "{}: the server does not have the suite {}; correct the address or the suite, or name a mirror that has it in artifacts.mirrors.packages{}",
+                suite.file,
+                suite.name,
+                self.resolver.quoted(&output)
+            )));
+        }
+        for suite in &missing {
+            self.resolver.report_retired(&suite.file, &suite.name);
+        }
+        let outcome = self.update_from(&kept)?;
+        outcome
+            .map(drop)
+            .map_err(|output| self.explain_update(&output))
+    }
+
+    fn update_from(&self, suites: &[Suite]) -> Result<ToolOutput> {
+        let sources: String = suites.iter().map(Suite::stanza).collect();
+        (self.resolver).write("etc/apt/sources.list.d/all.sources", sources)?;
+        self.run("apt-get", &["update", "--quiet"])
+    }
+
+    fn print_uris(&self, verb: &[&str], names: &[&str]) -> Result<ToolOutput> {
+        let flags = [
+            "--yes",
+            "--quiet",
+            "--print-uris",
+            "--no-remove",
+            "--allow-downgrades",
+            "--",
+        ];
+        self.run("apt-get", &[verb, &flags, names].concat())
     }
 
     fn run(&self, program: &str, words: &[&str]) -> Result<ToolOutput> {
@@ -161,7 +240,7 @@ impl<'a> Apt<'a> {
         }
     }
 
-    fn explain_install(&self, output: &str) -> Result<anyhow::Error> {
+    fn explain_install(&self, names: &BTreeSet<String>, output: &str) -> Result<anyhow::Error> {
         let is_unknown = |wanted: &&String| {
             let (name, version) = wanted.split_once('=').unwrap_or((wanted, ""));
             let complaints = [
@@ -173,14 +252,12 @@ impl<'a> Apt<'a> {
                 .lines()
                 .any(|line| complaints.iter().any(|complaint| complaint == line))
         };
-        Ok(
-            match self.resolver.request.install.iter().find(is_unknown) {
-                Some(wanted) => {
-                    let known = self.run("apt-cache", &["pkgnames"])?.unwrap_or_default();
-                    self.resolver.unknown(wanted, &known)
-                }
-                None => self.resolver.conflict(output),
-            },
-        )
+        Ok(match names.iter().find(is_unknown) {
+            Some(wanted) => {
+                let known = self.run("apt-cache", &["pkgnames"])?.unwrap_or_default();
+                self.resolver.unknown(wanted, &known)
+            }
+            None => self.resolver.conflict(output),
+        })
     }
 }

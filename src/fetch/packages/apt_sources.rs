@@ -10,22 +10,47 @@ use super::resolver::{ExtraRepository, PackageResolver, is_plain_web};
 /// A stanza's fields, by their names in lower case.
 type Source = BTreeMap<String, String>;
 
-/// The fields that are copied. All others are dropped, such as `Trusted`, with which apt would
+/// The fields that are copied, besides the address and the suites. All others are dropped, such as `Trusted`, with which apt would
 /// check no signature.
-const KEPT: [&str; 4] = ["suites", "components", "architectures", "check-valid-until"];
+const KEPT: [&str; 3] = ["components", "architectures", "check-valid-until"];
 
-pub fn rewritten(resolver: &PackageResolver) -> Result<String> {
+/// One suite of one repository.
+pub struct Suite {
+    /// The name of the file that lists it, for messages.
+    pub file: String,
+    pub is_of_base: bool,
+    pub url: String,
+    pub name: String,
+    /// The other fields of its stanza, as lines.
+    fields: String,
+}
+
+impl Suite {
+    pub fn stanza(&self) -> String {
+        let Self {
+            url, name, fields, ..
+        } = self;
+        format!("types: deb\nuris: {url}\nsuites: {name}\n{fields}\n")
+    }
+}
+
+/// The suites of the base and of the spec that may be used.
+pub fn suites(resolver: &PackageResolver) -> Result<Vec<Suite>> {
     let base = resolver.from.base;
-    let mut text = String::new();
+    let mut suites = Vec::new();
     if resolver.from.settings.base_repositories {
         let mut files = vec!["/etc/apt/sources.list".into()];
         files.extend(base.entries("/etc/apt/sources.list.d")?);
         for file in files {
             let name = file.to_string_lossy();
             for source in parse(&name, &base.text(&file)?.unwrap_or_default()) {
-                text += &stanza(resolver, &format!("{name} in the base"), &source, None)?;
+                let place = format!("{name} in the base");
+                suites.extend(suites_of(resolver, &place, &source, None)?);
             }
         }
+    }
+    for suite in &mut suites {
+        suite.is_of_base = true;
     }
     for extra in resolver.extra_repositories(&["list", "sources"])? {
         let key = extra.key.as_ref().map(|path| path.display().to_string());
@@ -37,10 +62,10 @@ pub fn rewritten(resolver: &PackageResolver) -> Result<String> {
             return Err(resolver.fault(format!("{name} holds no `deb` source; correct it")));
         }
         for source in sources {
-            text += &stanza(resolver, name, &source, key.clone())?;
+            suites.extend(suites_of(resolver, name, &source, key.clone())?);
         }
     }
-    Ok(text)
+    Ok(suites)
 }
 
 fn of_settings(ExtraRepository { settings, .. }: &ExtraRepository) -> Source {
@@ -131,14 +156,13 @@ fn words<'a>(source: &'a Source, field: &str) -> impl Iterator<Item = &'a str> +
         .flat_map(|value| value.split_whitespace())
 }
 
-/// Returns the source as a deb822 stanza, or an empty string if it has no usable URL. `key`
-/// replaces the source's own keys.
-fn stanza(
+/// Returns each suite of the source at each usable URL. `key` replaces the source's own keys.
+fn suites_of(
     resolver: &PackageResolver,
     file: &str,
     source: &Source,
     key: Option<String>,
-) -> Result<String> {
+) -> Result<Vec<Suite>> {
     let mut urls = Vec::new();
     for url in words(source, "uris") {
         let list = url
@@ -157,17 +181,26 @@ fn stanza(
         }
     }
     if urls.is_empty() {
-        return Ok(String::new());
+        return Ok(Vec::new());
     }
     let keys = key.map_or_else(|| keys(resolver, source), Ok)?;
     let kept = KEPT.map(|field| (field, Vec::from_iter(words(source, field)).join(" ")));
-    let fields = [("uris", urls.join(" ")), ("signed-by", keys)]
-        .into_iter()
-        .chain(kept);
+    let fields = [("signed-by", keys)].into_iter().chain(kept);
     let lines = fields
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}: {value}\n"));
-    Ok(format!("types: deb\n{}\n", String::from_iter(lines)))
+    let fields: String = lines.collect();
+    let mut suites = Vec::new();
+    for url in urls {
+        suites.extend(words(source, "suites").map(|name| Suite {
+            file: file.to_owned(),
+            is_of_base: false,
+            url: url.clone(),
+            name: name.to_owned(),
+            fields: fields.clone(),
+        }));
+    }
+    Ok(suites)
 }
 
 /// Returns the new value of `Signed-By`, with its keys copied to the private folder. The source's

@@ -5,11 +5,32 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use configparser::ini::Ini;
-use regex::{Captures, Regex};
 
+use super::dnf_variables::Variables;
 use super::resolver::{PackageResolver, is_plain_web};
 
 type Repo = BTreeMap<String, String>;
+
+/// The folders in which the base's dnf finds repositories. Only dnf 5 reads the last.
+const FOLDERS: [&str; 3] = [
+    "/etc/yum.repos.d",
+    "/etc/distro.repos.d",
+    "/usr/share/dnf5/repos.d",
+];
+
+/// A repository that dnf is given.
+pub struct Section {
+    pub id: String,
+    /// The URLs of its keys. A `file:` URL names a copy in the private folder.
+    pub keys: Vec<String>,
+    lines: String,
+}
+
+impl Section {
+    pub fn text(&self) -> String {
+        format!("[{}]\n{}\n", self.id, self.lines)
+    }
+}
 
 /// A `.repo` file of the base or of the spec.
 struct RepoFile {
@@ -31,25 +52,15 @@ const KEPT: [&str; 7] = [
     "module_hotfixes",
 ];
 
-/// Returns the text of one `.repo` file with every repository to use. `variables` has `releasever`
-/// and `basearch`.
-pub fn rewritten(
-    resolver: &PackageResolver,
-    mut variables: BTreeMap<String, String>,
-) -> Result<String> {
+/// Returns every repository to use.
+pub fn sections(resolver: &PackageResolver, variables: &Variables) -> Result<Vec<Section>> {
     let base = resolver.from.base;
-    for file in [
-        base.entries("/etc/yum/vars")?,
-        base.entries("/etc/dnf/vars")?,
-    ]
-    .concat()
-    {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let text = base.text(&file)?.unwrap_or_default();
-        variables.insert(name.into(), text.lines().next().unwrap_or_default().into());
-    }
     let mut files = Vec::new();
-    for file in base.entries("/etc/yum.repos.d")? {
+    let mut paths = Vec::new();
+    for folder in FOLDERS {
+        paths.extend(base.entries(folder)?);
+    }
+    for file in paths {
         if resolver.from.settings.base_repositories
             && file
                 .extension()
@@ -79,22 +90,18 @@ pub fn rewritten(
             key: extra.key,
         });
     }
-    let variable = Regex::new(r"\$\{?(\w+)\}?")?;
     let mut sections = Vec::new();
     for RepoFile { name, text, key } in files {
-        let text = variable.replace_all(&text, |found: &Captures| {
-            variables.get(&found[1]).cloned().unwrap_or_default()
-        });
-        for (id, repo) in parse(resolver, &name, &text)? {
+        for (id, repo) in parse(resolver, &name, &variables.expand(&text))? {
             let key = key
                 .as_ref()
                 .map(|path| format!("file://{}", path.display()));
             let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            let lines = section(resolver, &name, &repo, key)?;
-            sections.extend(lines.map(|lines| format!("[{id}-{}]\n{lines}", sections.len())));
+            let id = format!("{id}-{}", sections.len());
+            sections.extend(section(resolver, &name, id, &repo, key)?);
         }
     }
-    Ok(sections.join("\n"))
+    Ok(sections)
 }
 
 /// Returns the enabled repositories of one file, by their IDs.
@@ -127,14 +134,15 @@ fn parse(resolver: &PackageResolver, name: &str, text: &str) -> Result<BTreeMap<
     Ok(repos.filter(|(_, repo)| is_enabled(repo)).collect())
 }
 
-/// Returns a repository's lines, or `None` if it has no address that may be used. `key` replaces
+/// Returns a repository's section, or `None` if it has no address that may be used. `key` replaces
 /// the repository's own keys.
 fn section(
     resolver: &PackageResolver,
     file: &str,
+    id: String,
     repo: &Repo,
     key: Option<String>,
-) -> Result<Option<String>> {
+) -> Result<Option<Section>> {
     let words = |field: &str| {
         let words = repo
             .get(field)
@@ -165,12 +173,14 @@ fn section(
     let fields = [
         address,
         ("gpgkey", keys.join(" ")),
-        ("gpgcheck", "1".into()),
+        // Only some versions of dnf check what they merely download, so nodebake checks each file.
+        ("gpgcheck", "0".into()),
     ]
     .into_iter()
     .chain(kept);
     let lines = fields
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}={value}\n"));
-    Ok(Some(lines.collect()))
+    let lines = lines.collect();
+    Ok(Some(Section { id, keys, lines }))
 }

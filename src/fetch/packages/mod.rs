@@ -6,10 +6,13 @@
 
 mod apt;
 mod apt_sources;
+mod choosing;
 mod dnf;
 mod dnf_repos;
+mod dnf_variables;
 mod repositories;
 mod resolver;
+mod rpm_database;
 
 use anyhow::Result;
 use nodebake_core::error::refuse;
@@ -48,7 +51,7 @@ impl Fetcher<'_> {
         }
         let forbidding = match self.options {
             options if options.locked => Some("--locked forbids choosing packages"),
-            options if options.is_offline() => {
+            options if options.is_offline() && request.needs_repositories() => {
                 Some("nodebake is offline, and cannot choose packages")
             }
             _ => None,
@@ -89,9 +92,8 @@ impl Fetcher<'_> {
         }
         self.report
             .stage(&format!("Choosing packages for {}", request.system));
-        let mut files = choose(&PackageResolver::new(self, &cache, from, &request)?)?;
-        files.sort();
-        Ok(Choice::Made(PackageSet { request, files }))
+        let set = choose(&PackageResolver::new(self, &cache, from, &request)?)?;
+        Ok(Choice::Made(set))
     }
 
     /// Returns the packages that the lock file or the bundle records for `request`.

@@ -1,6 +1,7 @@
 //! The private folder in which apt or dnf works, and what the two have in common.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,11 +12,13 @@ use nodebake_core::digest::Digest;
 use nodebake_core::error::{bad_input, nearest_names};
 use nodebake_core::plan::PackageRequest;
 use nodebake_core::publish::Scratch;
+use nodebake_core::report::Warning;
 use nodebake_core::tool::{Process, ToolOutput};
 use nodebake_core::values::{only, web_url};
 
 use super::repositories::Repositories;
 use crate::fetch::cache::Cache;
+use crate::fetch::http::{Call, Http};
 use crate::fetch::{Fetcher, url};
 use crate::spec::Repository;
 
@@ -131,6 +134,11 @@ impl<'a> PackageResolver<'a> {
         self.key(&self.from.base.bytes(path)?.unwrap_or_default())
     }
 
+    pub fn download_key(&self, url: &str) -> Result<Vec<u8>> {
+        let http = Http::new(self.fetcher.private_roots()?, self.fetcher.report);
+        http.send(Call::get(url))?.bytes()
+    }
+
     /// Reads the spec's repositories, except those whose `file` has none of these extensions.
     pub fn extra_repositories(&self, extensions: &[&str]) -> Result<Vec<ExtraRepository<'a>>> {
         let spec = &self.fetcher.cluster.spec;
@@ -222,6 +230,31 @@ impl<'a> PackageResolver<'a> {
         ));
     }
 
+    /// Tells of a suite of the base that is passed over. Without the one for security, an upgrade
+    /// misses what it is for.
+    pub fn report_retired(&self, file: &str, suite: &str) {
+        let cause = format!("the suite {suite} is passed over, as its server no longer has it");
+        let report = self.fetcher.report;
+        if self.request.upgrade && suite.contains("security") {
+            let remedy =
+                "name a mirror that has it in artifacts.mirrors.packages, or use a newer base";
+            report.warn(Warning::new(file, cause, remedy));
+        } else {
+            report.notice(&format!("{file}: {cause}"));
+        }
+    }
+
+    /// Names the packages that go although the spec does not name them.
+    pub fn report_dependents(&self, removed: &BTreeSet<String>) {
+        let dependents: Vec<_> = removed.difference(&self.request.remove).cloned().collect();
+        if !dependents.is_empty() {
+            self.fetcher.report.notice(&format!(
+                "these packages depend on those of osPackages.remove, and are removed too: {}",
+                dependents.join(", ")
+            ));
+        }
+    }
+
     /// Writes a file of the CAs that nodebake's own downloads trust.
     pub fn certificates(&self) -> Result<PathBuf> {
         let native = rustls_native_certs::load_native_certs().certs;
@@ -280,6 +313,13 @@ impl<'a> PackageResolver<'a> {
                 "the repositories of {system} have `{name}`, but not `{wanted}`; name an available version, or leave the version out"
             ));
         }
+        if let Some((_, modules)) = &self.from.modules
+            && name.starts_with(modules.stem)
+        {
+            return self.fault(format!(
+                "the node needs kernel modules from `{name}`, which the repositories of {system} do not have; set osPackages.upgrade to get a current kernel, or use a newer base"
+            ));
+        }
         let remedy = match nearest_names(name, known.lines()).as_slice() {
             [] => "correct it, or add its repository".to_owned(),
             names => format!("the nearest names are {}", names.join(", ")),
@@ -291,9 +331,20 @@ impl<'a> PackageResolver<'a> {
 
     pub fn conflict(&self, output: &str) -> anyhow::Error {
         self.fault(format!(
-            "the packages conflict with each other or with the base's packages, and nodebake does not remove packages to resolve a conflict; leave one out, or change a version or a hold{}",
+            "the packages conflict with each other or with the base's packages, and nodebake removes only what osPackages.remove names; leave one out, remove the other, or change a version or a hold{}",
             self.quoted(output)
         ))
+    }
+
+    pub fn cannot_remove(&self, output: &str) -> anyhow::Error {
+        self.fault(format!(
+            "the base cannot do without the packages in `remove`, or without one that depends on them; keep them{}",
+            self.quoted(output)
+        ))
+    }
+
+    pub fn no_repository(&self) -> anyhow::Error {
+        self.fault("the base names no repository that can be used; add one under `repositories`")
     }
 
     pub fn bad_signature(&self, output: &str) -> anyhow::Error {

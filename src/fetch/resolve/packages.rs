@@ -7,12 +7,15 @@ use anyhow::Result;
 use nodebake_core::error::refuse;
 use nodebake_core::facts::Facts;
 use nodebake_core::plan::{LOCKED_PACKAGES, Outline, PackageSet};
-use nodebake_core::plan::{MissingRequirement, PackageRequest, Packages};
+use nodebake_core::plan::{PackageRequest, Packages};
 use nodebake_core::platform::OsFamily;
+use nodebake_core::report::Warning;
 use nodebake_core::rootfs::ReadFs;
 
+use super::wishes::Wishes;
 use crate::fetch::{CacheMode, Choice, Fetcher, Repositories};
 use crate::node::Node;
+use crate::node::needs::{Loss, loss_without};
 use crate::node::steps::PlannedNode;
 
 /// Chooses packages for the nodes of one base. Nodes that ask for the same packages share one
@@ -33,55 +36,62 @@ impl PackageChooser<'_> {
     /// Chooses the Outline's packages, and removes the missing requirements that they satisfy. If
     /// nothing can be installed and the user named no package, it returns the reason instead of an
     /// error.
-    pub fn choose(
-        &mut self,
-        PlannedNode { node, outline, .. }: &mut PlannedNode,
-    ) -> Result<Option<String>> {
-        let (Packages::Named { step, names }, Some(facts)) = (&outline.packages, node.base.known())
+    pub fn choose(&mut self, planned: &mut PlannedNode) -> Result<Option<String>> {
+        let PlannedNode {
+            node,
+            outline,
+            warnings,
+            ..
+        } = planned;
+        let (Packages::Named { step, names, .. }, Some(facts)) =
+            (&outline.packages, node.base.known())
         else {
             return Ok(Some(
                 "the step `os-packages` is left out, so nothing is installed".into(),
             ));
         };
         let settings = &node.spec.os_packages;
-        // An upgrade must be told of the versions to keep.
-        let is_wanted =
-            |name: &&String| !facts.installed.has(name) || (settings.upgrade && name.contains('='));
-        let mut install: BTreeSet<_> = names.iter().filter(is_wanted).cloned().collect();
-        let is_asked_for = !install.is_empty() || settings.upgrade;
-        let is_fixed = |lack: &MissingRequirement| {
-            settings.required
-                && lack
-                    .package()
-                    .is_some_and(|package| !facts.installed.has(package))
-        };
-        let fixed = outline.lacks.iter().filter(|lack| is_fixed(lack));
-        let required: BTreeSet<_> = fixed
-            .filter_map(MissingRequirement::package)
-            .cloned()
-            .collect();
-        install.extend(required.clone());
-        if install.is_empty() && !settings.upgrade {
+        let wishes = Wishes::new(settings, names, &outline.lacks, facts);
+        if !wishes.is_asked_for() && wishes.required.is_empty() {
             outline.settings.remove(LOCKED_PACKAGES);
             return Ok((!settings.required).then(|| "osPackages.required is false".into()));
         }
-        match self.choice(node, facts, install)? {
-            Choice::Made(set) => {
-                self.announce(node, required);
-                outline.lacks.retain(|lack| !is_fixed(lack));
-                let step = *step;
-                note_locked(outline, &set);
-                outline.packages = match self.mode {
-                    Some(_) => Packages::Chosen { step, set },
-                    None => Packages::Locked { set },
+        let set = match self.choice(node, facts, &wishes)? {
+            Choice::Made(set) => set,
+            Choice::Impossible(why) if wishes.is_asked_for() && self.mode.is_some() => {
+                // A variable file turns the upgrade on without naming it.
+                let otherwise = if settings.upgrade {
+                    ". To go without the upgrade, set osPackages.upgrade to false"
+                } else {
+                    ""
                 };
-                Ok(None)
+                return Err(node.fault(&["osPackages"], why + otherwise));
             }
-            Choice::Impossible(why) if is_asked_for && self.mode.is_some() => {
-                Err(node.fault(&["osPackages"], why))
-            }
-            Choice::Impossible(why) => Ok(Some(why)),
+            Choice::Impossible(why) => return Ok(Some(why)),
+        };
+        // The same request may have been answered for a node to which the package was optional.
+        if let Some(name) = set.unavailable.difference(&wishes.optional()).next() {
+            return Err(node.fault(
+                &["osPackages"],
+                format!("the repositories could not supply `{name}` when the packages were chosen; add its repository, or run `nodebake fetch --update --base IMAGE`"),
+            ));
         }
+        warnings.extend(check_removals(node, facts, &set)?);
+        let supplied = wishes.supplied_by(&set);
+        let is_supplied = |name: &String| supplied.contains(name);
+        (outline.lacks).retain(|lack| !lack.package().is_some_and(is_supplied));
+        let added = supplied.iter().map(|name| wishes.requested_name(name));
+        self.announce(node, added.collect());
+        let why_not = (!set.unavailable.is_empty()).then(|| {
+            "the repositories do not have their packages, or those conflict with the base's".into()
+        });
+        let step = *step;
+        note_locked(outline, &set);
+        outline.packages = match self.mode {
+            Some(_) => Packages::Chosen { step, set },
+            None => Packages::Locked { set },
+        };
+        Ok(why_not)
     }
 
     /// Names the packages that the user did not ask for, once for all the nodes that need the same.
@@ -98,7 +108,7 @@ impl PackageChooser<'_> {
         self.announced.insert(required);
     }
 
-    fn choice(&mut self, node: &Node, facts: &Facts, install: BTreeSet<String>) -> Result<Choice> {
+    fn choice(&mut self, node: &Node, facts: &Facts, wishes: &Wishes) -> Result<Choice> {
         let installed = &facts.installed;
         let settings = &node.spec.os_packages;
         let obstacle = if node.os_family == OsFamily::Other {
@@ -119,7 +129,8 @@ impl PackageChooser<'_> {
         let request = PackageRequest {
             system: system(node, facts),
             base: installed.digest(),
-            install,
+            install: wishes.install(),
+            remove: wishes.remove.clone(),
             hold: settings.hold.iter().map(ToString::to_string).collect(),
             upgrade: settings.upgrade,
             repositories: own
@@ -136,6 +147,8 @@ impl PackageChooser<'_> {
             family: node.os_family,
             arch: node.arch,
             settings,
+            optional: wishes.optional(),
+            modules: wishes.modules(),
             place: node.place(&["osPackages"]),
         };
         let choice = match self.mode {
@@ -152,6 +165,48 @@ impl PackageChooser<'_> {
     }
 }
 
+/// Refuses a choice that takes what the node needs, or that brings back what the spec removes.
+/// Returns a warning for each loss that the user has taken on, with `osPackages.required: false`.
+fn check_removals(node: &Node, facts: &Facts, set: &PackageSet) -> Result<Vec<Warning>> {
+    const KEYS: [&str; 2] = ["osPackages", "remove"];
+    let settings = &node.spec.os_packages;
+    let is_chosen = |name: &str| set.files.iter().any(|file| file.name == name);
+    if let Some(name) = settings.remove.iter().find(|name| is_chosen(name)) {
+        let message = format!(
+            "`{name}` would be installed again, as the node or a package that it gets needs it; keep it, or leave that package out"
+        );
+        return Err(node.fault(&KEYS, message));
+    }
+    let mut warnings = Vec::new();
+    let removed = set.removed.iter().filter(|name| !is_chosen(name));
+    for package in removed.filter_map(|name| facts.installed.find(name)) {
+        let name = &package.name;
+        let taken = if set.request.remove.contains(name) {
+            format!("this removes `{name}`")
+        } else {
+            format!("this also removes `{name}`, which depends on one of these packages")
+        };
+        if node.wants_package(name) || set.request.hold.contains(name) {
+            let message =
+                format!("{taken}, and which osPackages installs or holds; keep what it needs");
+            return Err(node.fault(&KEYS, message));
+        }
+        let Some(Loss {
+            effect,
+            is_replaceable,
+        }) = loss_without(node, facts, package)
+        else {
+            continue;
+        };
+        let cause = format!("{taken}, and without it {effect}");
+        if settings.required || !is_replaceable {
+            return Err(node.fault(&KEYS, format!("{cause}; keep it and what it depends on")));
+        }
+        warnings.push(node.warning(&KEYS, cause, "keep it, unless you supply it another way"));
+    }
+    Ok(warnings)
+}
+
 fn note_locked(outline: &mut Outline, set: &PackageSet) {
     if let Some(setting) = outline.settings.get_mut(LOCKED_PACKAGES) {
         setting.lines.get_or_insert_default().extend(set.lines());
@@ -161,14 +216,16 @@ fn note_locked(outline: &mut Outline, set: &PackageSet) {
 /// Notes what a bake would choose of the `locked` sets, for a node whose own base is not available.
 /// When an image is being verified, its record shows which set it was baked with, if any.
 pub fn guess_locked(planned: &mut PlannedNode, locked: &[PackageSet]) {
-    let Packages::Named { names, .. } = planned.outline.packages.clone() else {
+    let Packages::Named {
+        names, unwanted, ..
+    } = planned.outline.packages.clone()
+    else {
         return;
     };
     let Some(image) = planned.node.base.known() else {
-        for set in locked
-            .iter()
-            .filter(|set| names.is_subset(&set.request.install))
-        {
+        for set in locked.iter().filter(|set| {
+            names.is_subset(&set.request.install) && set.request.remove.is_subset(&unwanted)
+        }) {
             note_locked(&mut planned.outline, set);
         }
         return;

@@ -3,8 +3,10 @@
 mod duties;
 mod lacks;
 mod of_node;
+mod removal;
 mod table;
 
 pub use duties::{Duties, SiteSettings};
+pub use removal::{Loss, loss_without};
 pub use table::{CONTAINERD_PACKAGES, NEEDS, Need, PLUGINS_PACKAGE, Thing};
-pub(super) use table::{drivers, program};
+pub(super) use table::{FIRMWARE, drivers, program};

@@ -1,7 +1,35 @@
 //! Reads a node's duties from its settings.
 
-use super::{Duties, SiteSettings};
-use crate::node::Node;
+use nodebake_core::facts::distributions::CNI_PLUGINS;
+
+use super::{Duties, PLUGINS_PACKAGE, SiteSettings, Thing};
+use crate::node::{Node, Upstream};
+
+impl Node<'_> {
+    /// Whether the node needs the CNI plugins, and neither its base nor its distribution has them.
+    pub fn needs_upstream_plugins(&self) -> bool {
+        let Some(facts) = self.base.known() else {
+            return false;
+        };
+        let is_unpackaged = (facts.installed.row)
+            .is_some_and(|row| row.package(CNI_PLUGINS, Some(PLUGINS_PACKAGE)).is_none());
+        let spec = self.spec;
+        let has_own_files =
+            (spec.files.iter()).any(|file| file.path.0.as_path().starts_with(&self.layout.cni_bin));
+        let may_come_otherwise = has_own_files
+            || spec.paths.cni_bin.is_some()
+            || !spec.packages.is_empty()
+            || self.wants_package(PLUGINS_PACKAGE);
+        is_unpackaged
+            && facts.equipment.cni_bin_dir.is_none()
+            && spec.os_packages.required
+            && !may_come_otherwise
+            && Upstream::Cni.is_downloaded(self)
+            && Duties::of(self)
+                .needs()
+                .any(|need| need.thing == Thing::CniPlugins)
+    }
+}
 
 impl SiteSettings {
     fn of(node: &Node) -> Self {

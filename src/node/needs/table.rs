@@ -10,9 +10,12 @@ pub struct Need {
     pub span: Span,
     /// Whether the node surely cannot start, or a setting cannot work, without the thing.
     pub is_vital: bool,
+    /// Whether only a platform asks for it, so that a bake may go on if no repository has it.
+    pub is_optional: bool,
     /// This text completes "without it, …".
     pub effect: &'static str,
-    /// The packages that hold it in the Debian and Red Hat families, or else empty.
+    /// The packages that hold it in the Debian and Red Hat families, or else empty. A
+    /// distribution's own row may name another, and names those for modules and firmware.
     pub packages: [&'static str; 2],
 }
 
@@ -24,6 +27,8 @@ pub enum Thing {
     CniPlugins,
     #[display("the kernel modules {}", _0.join(" "))]
     Modules(&'static [&'static str]),
+    #[display("firmware")]
+    Firmware,
     #[display("a store of CAs")]
     CaStore,
     #[display("cgroup v2")]
@@ -97,9 +102,8 @@ const USEFUL: bool = false;
 pub const CONTAINERD_PACKAGES: &[&str] = &["containerd", "containerd.io", "moby-containerd"];
 pub const PLUGINS_PACKAGE: &str = "containernetworking-plugins";
 const PLUGINS: [&str; 2] = [PLUGINS_PACKAGE; 2];
-/// The kernel's release is added to this package's name. In the Debian family, the kernel's own package
-/// has the modules.
-const MODULES: [&str; 2] = ["", "kernel-modules-extra"];
+/// The package differs within a family, so only the distribution's row names it.
+const BY_ROW: [&str; 2] = ["", ""];
 
 const fn need(
     thing: Thing,
@@ -114,6 +118,19 @@ const fn need(
         nodes,
         span,
         is_vital,
+        is_optional: false,
+        effect,
+        packages,
+    }
+}
+
+const fn of_platform(thing: Thing, effect: &'static str, packages: [&'static str; 2]) -> Need {
+    Need {
+        thing,
+        nodes: ALL,
+        span: Span::ALL,
+        is_vital: USEFUL,
+        is_optional: true,
         effect,
         packages,
     }
@@ -125,27 +142,15 @@ pub const fn program(
     effect: &'static str,
     packages: [&'static str; 2],
 ) -> Need {
-    need(
-        Thing::Program(name),
-        ALL,
-        Span::ALL,
-        USEFUL,
-        effect,
-        packages,
-    )
+    of_platform(Thing::Program(name), effect, packages)
 }
 
 pub const fn drivers(names: &'static [&'static str]) -> Need {
     let effect = "some of the platform's machines find no disk or network";
-    need(
-        Thing::Modules(names),
-        ALL,
-        Span::ALL,
-        USEFUL,
-        effect,
-        MODULES,
-    )
+    of_platform(Thing::Modules(names), effect, BY_ROW)
 }
+
+pub const FIRMWARE: Need = of_platform(Thing::Firmware, "some network cards do not start", BY_ROW);
 
 /// Everything that a node may need. Of several rows for one thing, the first that applies counts.
 /// kube-proxy's programs are not listed, as its image has them.
@@ -183,13 +188,13 @@ pub const NEEDS: &[Need] = {
         need(Program("ip"), ROUTED, ANY, USEFUL, NO_ROUTES, ["iproute2", "iproute"]),
         need(Program("curl"), ROUTED_WORKERS, ANY, USEFUL, NO_ROUTES, ["curl"; 2]),
         need(Program("mkfs.ext4"), NeededBy::new("`disks`", |duties| duties.site.disks), ANY, VITAL, "a blank disk is not formatted", ["e2fsprogs"; 2]),
-        need(Modules(&["bonding"]), NeededBy::new("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, MODULES),
-        need(Modules(&["8021q"]), NeededBy::new("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, MODULES),
+        need(Modules(&["bonding"]), NeededBy::new("`bond`", |duties| duties.site.bond), ANY, VITAL, NO_NETWORK, BY_ROW),
+        need(Modules(&["8021q"]), NeededBy::new("`vlan`", |duties| duties.site.vlan), ANY, VITAL, NO_NETWORK, BY_ROW),
         need(Program("mkfs.ext4"), DATA_DISK, ANY, USEFUL, "a blank data disk is not formatted", ["e2fsprogs"; 2]),
-        need(Modules(&["overlay", "veth", "br_netfilter", "nf_conntrack"]), ALL, ANY, USEFUL, "pods may not start or reach each other", MODULES),
-        need(Modules(&["xt_comment", "xt_conntrack", "xt_mark", "xt_nat", "xt_statistic"]), IPTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
-        need(Modules(&["ip_vs", "ip_vs_rr", "ip_set"]), IPVS, ANY, USEFUL, NO_SERVICES, MODULES),
-        need(Modules(&["nf_tables", "nft_nat", "nft_numgen"]), NFTABLES, ANY, USEFUL, NO_SERVICES, MODULES),
+        need(Modules(&["overlay", "veth", "br_netfilter", "nf_conntrack"]), ALL, ANY, USEFUL, "pods may not start or reach each other", BY_ROW),
+        need(Modules(&["xt_comment", "xt_conntrack", "xt_mark", "xt_nat", "xt_statistic"]), IPTABLES, ANY, USEFUL, NO_SERVICES, BY_ROW),
+        need(Modules(&["ip_vs", "ip_vs_rr", "ip_set"]), IPVS, ANY, USEFUL, NO_SERVICES, BY_ROW),
+        need(Modules(&["nf_tables", "nft_nat", "nft_numgen"]), NFTABLES, ANY, USEFUL, NO_SERVICES, BY_ROW),
         need(CgroupV2, NO_CGROUP_V1, Span::since(35), VITAL, "the kubelet exits", ["", ""]),
     ]
 };

@@ -20,6 +20,8 @@ pub enum Packages {
     Named {
         step: &'static str,
         names: BTreeSet<String>,
+        /// The packages that the spec removes.
+        unwanted: BTreeSet<String>,
     },
     Chosen {
         step: &'static str,
@@ -37,6 +39,12 @@ pub enum Packages {
 pub struct PackageSet {
     pub request: PackageRequest,
     pub files: Vec<PackageFile>,
+    /// The base's packages that go: those of the request, and those that depend on them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub removed: BTreeSet<String>,
+    /// The optional packages of the request that the repositories could not supply.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unavailable: BTreeSet<String>,
 }
 
 /// All that decides which files are chosen, besides the repositories' content.
@@ -48,6 +56,8 @@ pub struct PackageRequest {
     /// The digest of the base's package list.
     pub base: Digest,
     pub install: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub remove: BTreeSet<String>,
     pub hold: BTreeSet<String>,
     pub upgrade: bool,
     pub repositories: Vec<String>,
@@ -73,6 +83,8 @@ pub struct MissingRequirement {
     pub remedy: Remedy,
     /// Whether the node surely cannot start without it.
     pub is_vital: bool,
+    /// Whether a bake goes on, with a warning, if the repositories cannot supply its package.
+    pub is_optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
@@ -90,14 +102,31 @@ impl Packages {
             Self::LeftOut | Self::Named { .. } => &[],
         }
     }
+
+    /// Whether a bake installs or removes anything.
+    pub fn change_the_base(&self) -> bool {
+        match self {
+            Self::Chosen { set, .. } | Self::Locked { set } => {
+                !set.files.is_empty() || !set.removed.is_empty()
+            }
+            Self::LeftOut | Self::Named { .. } => false,
+        }
+    }
+}
+
+impl PackageRequest {
+    /// Whether it asks for more than removals, which the base's database alone decides.
+    pub fn needs_repositories(&self) -> bool {
+        self.upgrade || !self.install.is_empty()
+    }
 }
 
 impl PackageSet {
     pub fn lines(&self) -> super::Lines {
-        let files = self.files.iter();
-        files
-            .map(|file| (file.name.as_str(), Some(file.version.clone())))
-            .collect()
+        let files =
+            (self.files.iter()).map(|file| (file.name.as_str(), Some(file.version.clone())));
+        let removed = (self.removed.iter()).map(|name| (name.as_str(), Some("removed".to_owned())));
+        removed.chain(files).collect()
     }
 
     pub fn digest(&self) -> Digest {

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nodebake_core::facts::Facts;
 use nodebake_core::plan::LOCKED_PACKAGES;
 use nodebake_core::plan::{Edit, FileKind, Packages, Reference};
 use nodebake_core::plan::{Effect, Lines, OnChange};
 use nodebake_core::platform::{InitSystem, OsFamily};
+use nodebake_core::report::Warning;
 
+use crate::node::Node;
 use crate::node::needs::Duties;
 use crate::node::steps::gate::conditions;
 use crate::node::steps::when::LINUX;
@@ -29,7 +32,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "os-packages",
-        summary: "Installs the missing packages and `osPackages` from the base's repositories",
+        summary: "Installs the missing packages and `osPackages` from the base's repositories, and removes `osPackages.remove`",
         tags: &["guest-code", ARTIFACTS],
         gate: Gate::when(&[LINUX]),
         run: install,
@@ -55,6 +58,9 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
     let Some(facts) = node.base.known() else {
         return Ok(());
     };
+    if facts.installed.row.is_none() {
+        warn_of_unknown_distribution(cx, facts);
+    }
     let mut equipment = facts.equipment.clone();
     equipment.boots_with_cgroup_v1 = node.boots_with_cgroup_v1();
     let claims = out.outline.claims().map(|claim| claim.path.as_str());
@@ -81,6 +87,36 @@ fn needs(cx: &Context, out: &mut Builder) -> Result<()> {
     Ok(())
 }
 
+fn warn_of_unknown_distribution(cx: &Context, facts: &Facts) {
+    let installed = &facts.installed;
+    let names = match cx.node.os_family {
+        OsFamily::Other => "what its packages are called".to_owned(),
+        family => format!("whether its packages have the names of the {family} family"),
+    };
+    cx.warn(Warning::new(
+        "the base",
+        format!(
+            "nodebake does not know {} {}, and so cannot judge {names}, which package has more kernel modules, or whether it boots with cgroup v2, which is assumed",
+            installed.distribution, installed.release
+        ),
+        "check the image with `nodebake try`",
+    ));
+}
+
+/// Refuses a package that the spec removes, and also installs or holds.
+fn check_removals(node: &Node) -> Result<()> {
+    let settings = &node.spec.os_packages;
+    for (index, name) in settings.remove.iter().enumerate() {
+        if node.wants_package(name) || settings.hold.contains(name) {
+            return Err(node.fault(
+                &["osPackages", "remove", &index.to_string()],
+                format!("osPackages also installs or holds `{name}`; take it out of one list"),
+            ));
+        }
+    }
+    Ok(())
+}
+
 fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
     let settings = &node.spec.os_packages;
@@ -102,6 +138,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
         };
         return Err(node.fault(&["osPackages", "repositories", &index.to_string()], fault));
     }
+    check_removals(node)?;
     let names = settings
         .wanted(node.os_family)
         .map(ToString::to_string)
@@ -115,6 +152,7 @@ fn install(cx: &Context, out: &mut Builder) -> Result<()> {
     out.outline.packages = Packages::Named {
         step: out.step,
         names,
+        unwanted: settings.remove.iter().map(ToString::to_string).collect(),
     };
     Ok(())
 }
@@ -136,6 +174,8 @@ fn request(cx: &Context, names: &BTreeSet<String>) -> Lines {
             lines.push("from none of the base's repositories".into());
         }
     }
+    let unwanted: BTreeSet<_> = settings.remove.iter().map(ToString::to_string).collect();
+    lines.extend(unwanted.iter().map(|name| format!("without {name}")));
     Lines::of(lines)
 }
 
