@@ -5,6 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use nodebake_core::document::Tree;
 use nodebake_core::error::{bad_input, refuse};
+use nodebake_core::facts::distributions::Distribution;
 use serde_json::{Value, json};
 
 use super::{Stated, VarFiles};
@@ -112,6 +113,16 @@ impl VarFiles {
         Ok(layer)
     }
 
+    /// image-builder upgrades the packages of every image, and then turns automatic upgrades off.
+    /// Both apply unless `tree`, the merged spec, says otherwise.
+    pub fn add_defaults(&self, tree: &mut Tree) {
+        for key in ["upgrade", "freeze"] {
+            if tree.at(&["defaults", "osPackages", key]).is_none() {
+                tree.set(&format!("defaults.osPackages.{key}"), true, &self.origin);
+            }
+        }
+    }
+
     /// Gets a value that messages and the lock file will show, and so refuses credentials in it.
     fn get_public(&self, key: &str) -> Result<Option<Stated>> {
         let value = self.get(key)?;
@@ -144,13 +155,10 @@ impl VarFiles {
             let Some(Stated { text, origin }) = self.get(key)? else {
                 continue;
             };
-            match text.to_lowercase().as_str() {
-                "windows" => layer.set("defaults.os", "windows", &origin),
-                "ubuntu" | "debian" => layer.set("defaults.osFamily", "debian", &origin),
-                "almalinux" | "centos" | "rhel" | "rockylinux" => {
-                    layer.set("defaults.osFamily", "redhat", &origin)
-                }
-                _ => {}
+            if text.eq_ignore_ascii_case("windows") {
+                layer.set("defaults.os", "windows", &origin);
+            } else if let Some(family) = Distribution::family_of(&text) {
+                layer.set("defaults.osFamily", family.to_string(), &origin);
             }
         }
         if let Some(Stated { text, origin }) = self.get("extra_kernel_boot_params")? {
