@@ -1,14 +1,17 @@
 //! What each platform asks of an image.
 
+use nodebake_core::facts::distributions::{AZURE_AGENT, GOOGLE_AGENT};
 use nodebake_core::platform::Provider;
 
-use super::needs::{Need, drivers, program};
+use super::needs::{FIRMWARE, Need, drivers, program};
 
 pub struct Platform {
     /// The formats that the platform takes besides qcow2 and raw, from which any other can be exported.
     pub formats: &'static [&'static str],
     /// Its guest programs, and the drivers for its disks and network cards.
     pub needs: &'static [Need],
+    /// The unit of its guest agent in the Red Hat family, whose package does not enable it.
+    pub red_hat_agent: Option<&'static str>,
     /// cloud-init's data sources. With none, the list is left to the base, or to what writes the disk.
     pub data_sources: &'static [&'static str],
     pub time_server: Option<&'static str>,
@@ -56,6 +59,7 @@ const VIRTIO: Need = drivers(&["virtio_pci", "virtio_blk", "virtio_scsi", "virti
 const PLAIN: Platform = Platform {
     formats: &[],
     needs: &[CLOUD_INIT, GROWPART, VIRTIO],
+    red_hat_agent: None,
     data_sources: &[],
     time_server: None,
     clock: None,
@@ -91,7 +95,9 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         needs: &[
             CLOUD_INIT, GROWPART, drivers(&["hv_vmbus", "hv_storvsc", "hv_netvsc", "vfat", "udf"]),
             program("mount.nfs", "pods get no Azure Files over NFS", ["nfs-common", "nfs-utils"]),
+            program(AZURE_AGENT, "no VM extension runs, not even that of Cluster API", ["waagent", "WALinuxAgent"]),
         ],
+        red_hat_agent: Some("waagent.service"),
         data_sources: &["Azure"],
         time_server: Some("time.windows.com"),
         clock: Some("/dev/ptp_hyperv"),
@@ -112,8 +118,9 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
         formats: &["tar.gz"],
         needs: &[
             CLOUD_INIT, GROWPART, drivers(&["virtio_pci", "virtio_scsi", "virtio_net", "gve", "nvme"]),
-            program("google_guest_agent", "the machine does not answer for a load balancer's address", ["", ""]),
+            program(GOOGLE_AGENT, "the machine does not answer for a load balancer's address", ["google-guest-agent"; 2]),
         ],
+        red_hat_agent: Some("google-guest-agent.service"),
         data_sources: &["GCE"],
         time_server: Some("metadata.google.internal"),
         credentials: Some(Credentials {
@@ -167,7 +174,10 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     }),
     (Provider::Metal, Platform {
         formats: &["raw.gz", "raw.xz", "raw.zst"],
-        needs: &[CLOUD_INIT, GROWPART, drivers(&["ahci", "megaraid_sas", "nvme"])],
+        needs: &[
+            CLOUD_INIT, GROWPART, FIRMWARE,
+            drivers(&["ahci", "megaraid_sas", "nvme", "smartpqi", "bnxt_en", "ice", "igc"]),
+        ],
         has_controller: false,
         name: "{os}-{digits}:v{kubernetes}.gz",
         ..PLAIN

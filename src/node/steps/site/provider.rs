@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use nodebake_core::plan::{Effect, OnChange};
-use nodebake_core::platform::Provider;
+use nodebake_core::platform::{InitSystem, OsFamily, Provider};
 use nodebake_core::secrets::Secrecy;
 use serde_json::json;
 
@@ -84,6 +84,14 @@ fn machine(cx: &Context, out: &mut Builder) -> Result<()> {
             0o644,
             text,
         )?;
+    }
+    if let Some(unit) = platform.red_hat_agent
+        && node.os_family == OsFamily::Redhat
+        && node.init_system == InitSystem::Systemd
+    {
+        // A link would dangle on a base that gets no agent, where this does no harm.
+        let path = "/etc/systemd/system/multi-user.target.d/nodebake-agent.conf";
+        out.file(path, 0o644, format!("[Unit]\nWants={unit}\n"))?;
     }
     if let Some(address) = platform.guarded_address {
         require_systemd(node, "provider")?;
