@@ -55,6 +55,10 @@ pub fn loss_without(node: &Node, facts: &Facts, package: &Package) -> Option<Los
     if ["apt", "dpkg", "rpm"].contains(&name) {
         return Some(fatal(NO_MANAGER));
     }
+    // The kubelet's configuration names the file that it writes.
+    if name == "systemd-resolved" && facts.systemd_resolved {
+        return Some(fatal("pods get no DNS settings"));
+    }
     let effect = if network_packages(facts.network_manager).contains(&name) {
         "the node has no network"
     } else if name == "runc" && uses_runc_of_base(node) {
