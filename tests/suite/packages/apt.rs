@@ -4,6 +4,7 @@ use super::PackageServer;
 use crate::cli::assert_has;
 use crate::stock::Stock;
 use crate::support::Need::{self, All, Tool};
+use crate::support::rehearsal;
 
 /// `site/main` has the base's packages, and `site/flat` has one more under the other key.
 const REPOSITORIES: &str = r#"
@@ -28,9 +29,9 @@ mkdir -p site/main/dists/stable/main/binary-amd64
 const NFS: &str = "{install: [nfs-common]}";
 
 impl PackageServer {
-    const DEBIAN_NEEDS: Need = All(&[Self::NEEDS, Tool("apt-ftparchive"), Tool("dpkg-deb")]);
+    pub const DEBIAN_NEEDS: Need = All(&[Self::NEEDS, Tool("apt-ftparchive"), Tool("dpkg-deb")]);
 
-    fn debian() -> Self {
+    pub fn debian() -> Self {
         let site = Self::new();
         site.stock.sh(REPOSITORIES);
         site.release("main/dists/stable", "ours", "");
@@ -249,4 +250,27 @@ fn the_lock_holds_its_versions_and_belongs_to_its_base() {
     site.stock.change(&Stock::package("rpcbind", "1.0"));
     fetch("--base base.raw --locked", 2, "chosen for another base");
     fetch("--base base.raw", 0, "1 packages");
+}
+
+#[test(tier = Bases, needs = [PackageServer::DEBIAN_NEEDS])]
+fn a_retired_suite_of_the_base_is_passed_over_but_a_wrong_address_is_not() {
+    let site = PackageServer::debian();
+    let url = site.server.url();
+    site.stock.change(
+        "sed -i 's/^Suites: .*/& stable-backports stable-security/' etc/apt/sources.list.d/*",
+    );
+    let (urls, said) = site.lock(&["defaults.osPackages={upgrade: true}"]);
+    assert_eq!(urls.len(), 2);
+    let (notices, warnings) = said.split_once("warning:").unwrap();
+    assert_has(notices, &["the suite stable-backports is passed over"]);
+    assert_has(warnings, &["the suite stable-security is passed over"]);
+    rehearsal::stop_before("the wrong addresses");
+
+    let own = format!(
+        "{{install: [extra], repositories: [{{url: '{url}/main', suite: old, key: ours.asc}}]}}"
+    );
+    site.assert_refused(&own, &["does not have the suite old"]);
+    site.stock
+        .change(&format!("put etc/apt/mirrors/main.list {url}/typo"));
+    site.assert_refused(NFS, &["does not have the suite stable;"]);
 }

@@ -36,7 +36,7 @@ rpm --root "$PWD" --dbpath /var/lib/rpm --install --justdb --nosignature ../site
 "#;
 
 impl PackageServer {
-    const ROCKY_NEEDS: Need = All(&[
+    pub const ROCKY_NEEDS: Need = All(&[
         Self::NEEDS,
         Tool("dnf"),
         Tool("rpmbuild"),
@@ -45,7 +45,7 @@ impl PackageServer {
         Tool("guestfish"),
     ]);
 
-    fn rocky() -> Self {
+    pub fn rocky() -> Self {
         let site = Self::new();
         site.signing(REPOSITORY);
         site.stock.change(&format!(
