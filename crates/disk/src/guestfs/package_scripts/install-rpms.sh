@@ -1,15 +1,6 @@
 # shellcheck shell=sh
 # Installs the RPM files that are its arguments. As with dnf, a kernel goes beside the older ones.
 
-is_kernel() {
-    rpm --query --package --nosignature --provides "$1" | {
-        while read -r name _; do
-            case $name in kernel | 'installonlypkg('*) exit 0 ;; esac
-        done
-        exit 1
-    }
-}
-
 # Runs rpm on the files of one kind, `kernels` or `others`, with the further arguments as its options.
 rpm_on() {
     kind=$1
@@ -21,7 +12,11 @@ rpm_on() {
 : >/run/nodebake-kernels
 : >/run/nodebake-others
 for file; do
-    if is_kernel "$file"; then kind=kernels; else kind=others; fi
+    provides=$(rpm --query --package --nosignature --queryformat ' [%{PROVIDENAME} ]' "$file")
+    case $provides in
+    *' kernel '* | *' installonlypkg('*) kind=kernels ;;
+    *) kind=others ;;
+    esac
     printf '%s\n' "$file" >>"/run/nodebake-$kind"
 done
 
