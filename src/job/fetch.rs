@@ -204,7 +204,9 @@ impl Fetch {
 /// Whether the node asks for packages, which can be chosen only on a base.
 fn names_packages(PlannedNode { node, outline, .. }: &PlannedNode) -> bool {
     match &outline.packages {
-        Packages::Named { names, .. } => !names.is_empty() || node.spec.os_packages.upgrade,
+        Packages::Named {
+            names, unwanted, ..
+        } => !names.is_empty() || !unwanted.is_empty() || node.spec.os_packages.upgrade,
         _ => false,
     }
 }

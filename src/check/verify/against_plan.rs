@@ -105,11 +105,19 @@ pub fn compare(
         None => reverted::findings(survey, outline)?,
     };
     let derived = compared.add_differences(&differences)?;
-    if let (Packages::Named { names, .. }, Some(facts)) = (&outline.packages, survey.facts) {
+    if let (
+        Packages::Named {
+            names, unwanted, ..
+        },
+        Some(facts),
+    ) = (&outline.packages, survey.facts)
+    {
         let lacking = names.iter().filter(|name| !facts.installed.has(name));
         compared
             .findings
             .extend(lacking.map(|name| Finding::new(name, "is not installed")));
+        let left = (unwanted.iter()).filter(|name| facts.installed.find(name).is_some());
+        (compared.findings).extend(left.map(|name| Finding::new(name, "is still installed")));
     }
     compared.findings.extend(foreign_ca(survey, should_be)?);
     if compared.findings.is_empty() {

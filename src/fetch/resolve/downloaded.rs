@@ -76,6 +76,13 @@ impl Downloaded {
         let Packages::Chosen { step, set } = packages else {
             return Ok(());
         };
+        if !set.removed.is_empty() {
+            plan.entries.push(Entry {
+                step,
+                action: Action::RemovePackages(set.removed.iter().cloned().collect()),
+                on_change: Effect::NewImage.into(),
+            });
+        }
         let mut files = Vec::new();
         for package in &set.files {
             let file = self.packages.get(&package.digest);

@@ -10,6 +10,7 @@ mod program;
 mod releases;
 mod resolver;
 mod seal;
+mod wishes;
 
 pub use addons::Addons;
 pub use downloaded::Downloaded;

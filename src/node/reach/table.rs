@@ -315,7 +315,12 @@ pub const TABLE: &[Row] = &[
         ..BY_IMAGE
     },
     Row {
-        keys: &["osPackages.debs", "osPackages.rpms", "osPackages.upgrade"],
+        keys: &[
+            "osPackages.debs",
+            "osPackages.remove",
+            "osPackages.rpms",
+            "osPackages.upgrade",
+        ],
         windows: OtherSystem,
         overlay: NeedsStep("os-packages"),
         ..BY_IMAGE

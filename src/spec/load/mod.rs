@@ -122,10 +122,7 @@ impl Layers {
         let var_files = VarFiles::read(&self.var_files)?;
         if !self.var_files.is_empty() {
             merge(var_files.layer(!has_file && self.inventory.is_none())?);
-            // image-builder turns automatic upgrades off in every image.
-            if tree.at(&["defaults", "osPackages", "freeze"]).is_none() {
-                tree.set("defaults.osPackages.freeze", true, &tree.origin.clone());
-            }
+            var_files.add_defaults(tree);
         }
         let apply = |setting: &String| document::apply_setting(tree, "--set", setting);
         Faults::gather(self.set.iter().map(apply))?;

@@ -257,6 +257,7 @@ const OTHERS: &[Other] = &[
         "osPackages.(install|debs|rpms|hold)",
         "[installed, also-installed]",
     ),
+    to("osPackages.remove", "[absent]"),
     to("osPackages.(upgrade|required)", "true").rendered(),
     to(
         r"repositories\[\]\.file",

@@ -29,7 +29,8 @@ const VALUES: &[(&str, &str)] = &[
 
 /// These options are accepted, but the command then exits with an error, as it should.
 /// Each row has a pattern for the arguments and a pattern for the output.
-const ANSWERS: [(&str, &str); 8] = [
+const ANSWERS: [(&str, &str); 9] = [
+    ("^bake.*--var-file", "set osPackages.upgrade to false"),
     ("^try", "which node it is|the one folder"),
     ("--base-checksum", "is for a base that is downloaded"),
     ("^verify.*--(provider|profile)", "with findings"),

@@ -154,8 +154,10 @@ impl<'a> Collector<'a, '_> {
                 let line = one_line(format!("{:.12}", digest.hex()));
                 self.add_setting(Description::of(entry).to_string(), item_of(entry, line));
             }
-            // Cleaning adds nothing to a node, and a setting already describes what is prepared.
+            // Cleaning adds nothing to a node, and a setting already describes what is prepared and
+            // which packages are removed.
             Action::Edit { .. }
+            | Action::RemovePackages(_)
             | Action::Remove { .. }
             | Action::Clear { .. }
             | Action::Delete(_)

@@ -38,7 +38,7 @@ impl Contents<'_> {
         record.invariants.clone_from(&outline.invariants);
         record.coverage = outline.coverage.clone();
         record.ran_guest_code = outline.plan.actions().any(Action::runs_guest_code)
-            || !outline.packages.chosen().is_empty();
+            || outline.packages.change_the_base();
         record_how_to_undo(&mut record, outline);
         for (name, file) in &outline.services {
             let file = file

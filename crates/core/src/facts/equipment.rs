@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::os_release::OsRelease;
+use super::distributions::Distribution;
 use crate::rootfs::ReadFs;
 
 pub const PROGRAM_DIRS: [&str; 6] = [
@@ -18,9 +18,8 @@ pub const PROGRAM_DIRS: [&str; 6] = [
 ];
 const TIMESYNCD: &str = "/lib/systemd/systemd-timesyncd";
 const CNI_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
-/// The last releases that boot with cgroup v1, by a word of os-release's `ID` or `ID_LIKE`.
-const LAST_WITH_CGROUP_V1: [(&str, u64); 4] =
-    [("ubuntu", 20), ("debian", 10), ("rhel", 8), ("amzn", 2)];
+/// A folder that every full set of firmware has, and that no cloud image has without one.
+const FIRMWARE: &str = "/lib/firmware/bnx2x";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Equipment {
@@ -31,6 +30,9 @@ pub struct Equipment {
     /// The newest kernel that is installed.
     pub kernel: Option<Kernel>,
     pub boots_with_cgroup_v1: bool,
+    pub has_firmware: bool,
+    /// The row that names the packages with whatever is missing here.
+    pub distribution: Option<&'static Distribution>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +48,8 @@ impl Equipment {
         let mut equipment = Self {
             kernel: kernel(fs)?,
             boots_with_cgroup_v1: boots_with_cgroup_v1(fs)?,
+            has_firmware: fs.exists(FIRMWARE)?,
+            distribution: Distribution::of(fs)?,
             ..Self::default()
         };
         for dir in PROGRAM_DIRS {
@@ -156,11 +160,5 @@ fn boots_with_cgroup_v1(fs: &dyn ReadFs) -> Result<bool> {
     if let Some(stated) = asks_for_cgroup_v1(lines) {
         return Ok(stated);
     }
-    let release = OsRelease::read(fs)?;
-    let mut rows = LAST_WITH_CGROUP_V1.iter();
-    let last = rows.find(|(id, _)| release.ids().any(|own| own == *id));
-    let major = numbers(release.get("VERSION_ID").unwrap_or_default());
-    Ok(last
-        .zip(major.first())
-        .is_some_and(|((_, last), major)| major <= last))
+    Ok(Distribution::of(fs)?.is_some_and(|row| row.boots_with_cgroup_v1))
 }

@@ -1,9 +1,11 @@
 //! What steps need to know about a base image.
 
 mod base;
+pub mod distributions;
 pub mod earlier;
 mod equipment;
 pub mod linux;
+pub mod modules_package;
 pub mod os_release;
 pub mod packages;
 mod paths;

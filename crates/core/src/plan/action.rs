@@ -78,6 +78,8 @@ pub enum Action {
     Account(Account),
     /// Removes a user with their group, home, mail, crontab and sudo rules, where there are any.
     RemoveAccount(String),
+    /// Removes exactly these packages with the image's own package manager, before any is installed.
+    RemovePackages(Vec<String>),
     /// Installs `.deb` or `.rpm` files with the image's own package manager, in one transaction.
     Packages(Vec<HostFile>),
     /// Runs a shell script inside the image before any file is written, with `inputs` as its arguments.
@@ -126,6 +128,7 @@ impl Action {
             Self::Account(_)
             | Self::RemoveAccount(_)
             | Self::Delete(_)
+            | Self::RemovePackages(_)
             | Self::Packages(_)
             | Self::Prepare { .. }
             | Self::Run { .. } => None,
@@ -135,7 +138,7 @@ impl Action {
     pub fn phase(&self) -> Phase {
         match self {
             Self::Account(_) => Phase::Accounts,
-            Self::Packages(_) => Phase::Packages,
+            Self::RemovePackages(_) | Self::Packages(_) => Phase::Packages,
             Self::Prepare { .. } => Phase::Preparation,
             Self::Windows(windows::Action::Deferred { .. }) => Phase::FirstBoot,
             Self::Directory { .. } | Self::File { .. } | Self::Link { .. } | Self::Windows(_) => {
@@ -178,7 +181,7 @@ impl Action {
     pub fn runs_guest_code(&self) -> bool {
         matches!(
             self,
-            Self::Packages(_) | Self::Prepare { .. } | Self::Run { .. }
+            Self::RemovePackages(_) | Self::Packages(_) | Self::Prepare { .. } | Self::Run { .. }
         )
     }
 

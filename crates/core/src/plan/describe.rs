@@ -127,6 +127,7 @@ fn kind_and_detail(action: &Action) -> (&'static str, String) {
             ("account", format!("{name} {uid}:{gid}"))
         }
         Action::RemoveAccount(name) => ("remove-account", name.clone()),
+        Action::RemovePackages(names) => ("remove-packages", names.join(" ")),
         Action::Packages(files) => {
             let paths = files.iter().map(|file| file.path.to_string_lossy());
             ("packages", paths.collect::<Vec<_>>().join(" "))
@@ -169,10 +170,16 @@ impl super::Outline {
     }
 
     pub fn named_packages(&self) -> Option<Description<'_>> {
-        let Packages::Named { step, names } = &self.packages else {
+        let Packages::Named {
+            step,
+            names,
+            unwanted,
+        } = &self.packages
+        else {
             return None;
         };
-        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let unwanted = unwanted.iter().map(|name| format!("-{name}"));
+        let names: Vec<_> = names.iter().cloned().chain(unwanted).collect();
         (!names.is_empty()).then(|| Description {
             step,
             phase: Phase::Packages,

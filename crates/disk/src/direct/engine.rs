@@ -38,6 +38,7 @@ pub fn open(disk: Window, name: &str, report: &dyn Reporter) -> Result<Box<dyn E
 fn check_actions<'a>(actions: impl Iterator<Item = &'a Action>) -> Result<()> {
     for action in actions {
         let work = match action {
+            Action::RemovePackages(_) => "remove packages".to_owned(),
             Action::Packages(_) => "install packages".to_owned(),
             Action::Prepare { .. } => "fill containerd's store".to_owned(),
             Action::Run { name, .. } => format!("run the script {name}"),

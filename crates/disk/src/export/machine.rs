@@ -1,6 +1,7 @@
 //! The facts about the installed system that some output formats record.
 
 use nodebake_core::facts::Facts;
+use nodebake_core::facts::distributions::VmwareGuest;
 use nodebake_core::platform::{Arch, Os};
 
 pub struct Machine {
@@ -9,6 +10,7 @@ pub struct Machine {
     /// The `ID` and `VERSION_ID` of `os-release`.
     pub distribution: String,
     pub release: String,
+    pub vmware_guest: VmwareGuest,
     /// The Kubernetes version, as in `v1.34.3`.
     pub kubernetes: Option<String>,
 }
@@ -21,6 +23,8 @@ impl Machine {
             arch: facts.arch.unwrap_or(Arch::Amd64),
             distribution: facts.installed.distribution.clone(),
             release: facts.installed.release.clone(),
+            vmware_guest: (facts.installed.row)
+                .map_or(VmwareGuest::OTHER_LINUX, |row| row.vmware_guest),
             kubernetes: recorded.map(|version| format!("v{version}")),
         }
     }

@@ -62,11 +62,8 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
 /// Returns the operating system's CIM ID and its VMware guest type. Virtual hardware version 15
 /// knows all of these.
 fn guest(machine: &Machine) -> (u32, &'static str) {
-    match (machine.os, machine.distribution.as_str()) {
-        (Os::Windows, _) => (112, "windows9Server64Guest"),
-        (_, "ubuntu") => (94, "ubuntu64Guest"),
-        (_, "debian") => (96, "debian10_64Guest"),
-        (_, "rhel" | "rocky" | "almalinux" | "centos" | "ol") => (80, "rhel8_64Guest"),
-        _ => (100, "other4xLinux64Guest"),
+    match machine.os {
+        Os::Windows => (112, "windows9Server64Guest"),
+        Os::Linux => (machine.vmware_guest.cim_id, machine.vmware_guest.name),
     }
 }

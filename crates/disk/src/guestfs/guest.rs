@@ -82,7 +82,7 @@ impl Packaging {
     fn install(self) -> &'static str {
         match self {
             Self::Deb => INSTALL_DEBS,
-            Self::Rpm => r#"rpm --upgrade --replacepkgs --oldpackage "$@""#,
+            Self::Rpm => super::package_scripts::INSTALL_RPMS,
         }
     }
 }

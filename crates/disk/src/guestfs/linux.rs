@@ -14,7 +14,7 @@ use super::files::Files;
 use super::guest::{self, Guest};
 use super::mounts::{self, Mounts};
 use super::selinux::{self, Labeller, Policy};
-use super::{Appliance, Volume, grow};
+use super::{Appliance, Volume, grow, package_scripts};
 use crate::engine::{Engine, Part};
 
 pub struct Linux {
@@ -100,6 +100,10 @@ impl Linux {
             .cloned()
             .collect();
         selinux::start_clock(&self.appliance)?;
+        if let Some(script) = package_scripts::removal(part.actions) {
+            report.stage("Removing packages");
+            guest.run("removing the packages", &script)?;
+        }
         if !packages.is_empty() {
             report.stage("Installing the packages");
             // Installing takes minutes, so a root that cannot hold the rest is refused first.

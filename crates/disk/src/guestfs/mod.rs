@@ -7,6 +7,7 @@ mod guest;
 pub mod host;
 mod linux;
 mod mounts;
+mod package_scripts;
 mod payload;
 mod selinux;
 mod supervisor;

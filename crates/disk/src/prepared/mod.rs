@@ -144,6 +144,7 @@ fn key_part(action: &Action) -> Result<Value> {
             home,
             shell,
         }) => json!(["account", name, uid, gid, home, shell]),
+        Action::RemovePackages(names) => json!(["remove packages", names]),
         Action::Packages(_) => json!(["packages"]),
         Action::Prepare {
             script,

@@ -19,9 +19,9 @@ conditions! {
     INSTALL: "`containerd.install`", |node| node.installs_containerd();
     CRICTL: "`containerd.install` or kubeadm bootstrap",
         |node| node.installs_runtime() || !node.cluster.has_static_bootstrap();
-    PLUGINS: "`containerd.install`, or kubeadm bootstrap on a base without CNI plugins", |node| {
+    PLUGINS: "`containerd.install`, or a base without CNI plugins under kubeadm bootstrap or with no package for them", |node| {
         let base_lacks_them = node.base.lacks(|facts| facts.equipment.cni_bin_dir.as_ref() == Some(&node.layout.cni_bin));
-        node.installs_runtime() || (!node.cluster.has_static_bootstrap() && base_lacks_them)
+        node.installs_runtime() || node.needs_upstream_plugins() || (!node.cluster.has_static_bootstrap() && base_lacks_them)
     };
 }
 
