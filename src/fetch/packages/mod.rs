@@ -6,11 +6,14 @@
 
 mod apt;
 mod apt_sources;
+mod choosing;
 mod dnf;
 mod dnf_repos;
 mod key_file;
+mod dnf_variables;
 mod repositories;
 mod resolver;
+mod rpm_database;
 
 use anyhow::Result;
 use nodebake_core::error::refuse;
@@ -49,7 +52,7 @@ impl Fetcher<'_> {
         }
         let forbidding = match self.options {
             options if options.locked => Some("--locked forbids choosing packages"),
-            options if options.is_offline() => {
+            options if options.is_offline() && request.needs_repositories() => {
                 Some("nodebake is offline, and cannot choose packages")
             }
             _ => None,
@@ -90,9 +93,8 @@ impl Fetcher<'_> {
         }
         self.report
             .stage(&format!("Choosing packages for {}", request.system));
-        let mut files = choose(&PackageResolver::new(self, &cache, from, &request)?)?;
-        files.sort();
-        Ok(Choice::Made(PackageSet { request, files }))
+        let set = choose(&PackageResolver::new(self, &cache, from, &request)?)?;
+        Ok(Choice::Made(set))
     }
 
     /// Returns the packages that the lock file or the bundle records for `request`.

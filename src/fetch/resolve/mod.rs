@@ -11,6 +11,7 @@ mod releases;
 mod resolver;
 mod seal;
 mod user_files;
+mod wishes;
 
 pub use addons::Addons;
 pub use downloaded::Downloaded;

@@ -5,6 +5,7 @@ pub mod distributions;
 pub mod earlier;
 mod equipment;
 pub mod linux;
+pub mod modules_package;
 pub mod os_release;
 pub mod packages;
 mod paths;

@@ -64,17 +64,11 @@ pub fn save(saver: &Saver, Image { disk, machine }: &Image, path: &Path) -> Save
 /// Returns the operating system's CIM ID and its VMware guest type. The descriptor's hardware version
 /// for the architecture knows all of these.
 fn guest(machine: &Machine) -> (u32, &'static str) {
-    let (id, on_amd64, on_arm64) = match (machine.os, machine.distribution.as_str()) {
-        (Os::Windows, _) => (112, "windows9Server64Guest", "arm-windows11-64"),
-        (_, "ubuntu") => (94, "ubuntu64Guest", "arm-ubuntu-64"),
-        (_, "debian") => (96, "debian10_64Guest", "arm-debian12-64"),
-        (_, "rhel" | "rocky" | "almalinux" | "centos" | "ol") => {
-            (80, "rhel8_64Guest", "arm-rhel9-64")
-        }
-        _ => (100, "other4xLinux64Guest", "arm-other5xlinux-64"),
-    };
-    match machine.arch {
-        Arch::Amd64 => (id, on_amd64),
-        Arch::Arm64 => (id, on_arm64),
+    let linux = machine.vmware_guest;
+    match (machine.os, machine.arch) {
+        (Os::Windows, Arch::Amd64) => (112, "windows9Server64Guest"),
+        (Os::Windows, Arch::Arm64) => (112, "arm-windows11-64"),
+        (Os::Linux, Arch::Amd64) => (linux.cim_id, linux.on_amd64),
+        (Os::Linux, Arch::Arm64) => (linux.cim_id, linux.on_arm64),
     }
 }
