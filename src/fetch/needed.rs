@@ -3,7 +3,7 @@
 use derive_more::Display;
 use nodebake_core::digest::Digest;
 use nodebake_core::oci::ImageName;
-use nodebake_core::plan::PackageSet;
+use nodebake_core::plan::{DownloadOrigin, PackageSet};
 use nodebake_core::platform::{Arch, Os};
 
 use super::remote::Remote;
@@ -56,6 +56,15 @@ impl NeededDownload {
             Self::Image(pull) => &pull.name,
             Self::Addon(remote) => &remote.name,
             Self::Packages(set) => &set.request.system,
+        }
+    }
+
+    /// The upstream URL. A set of packages has one for each file instead.
+    pub fn url(&self) -> Option<String> {
+        match self {
+            Self::Image(pull) => Some(DownloadOrigin::url_of_image(&pull.name)),
+            Self::Packages(_) => None,
+            _ => Some(self.name().to_owned()),
         }
     }
 

@@ -37,7 +37,7 @@ pub struct Export {
     #[arg(long)]
     pub force: bool,
 
-    /// Write no checksum file, manifest or SBOM beside the new images
+    /// Write no checksum file, manifest, SBOM or statement beside the new images
     #[arg(long)]
     pub no_provenance: bool,
 

@@ -1,11 +1,12 @@
 //! Opens the downloads: upstream releases as folders of programs, and container images as archives.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nodebake_core::digest::Digest;
-use nodebake_core::plan::Effect;
 use nodebake_core::plan::{Action, Entry, HostFile, Outline, PackageFile, Packages, Preload};
+use nodebake_core::plan::{DownloadOrigin, Effect, Plan};
 
 use super::folder::Folder;
 use super::local::{only_for_platform, read_archive};
@@ -20,12 +21,23 @@ pub struct Downloaded {
     pub locked_digests: BTreeMap<Download, Digest>,
     pub images: BTreeMap<Pull, Preload>,
     packages: BTreeMap<Digest, HostFile>,
+    /// Where each file or folder of the cache came from. A package says that itself.
+    origins: BTreeMap<PathBuf, DownloadOrigin>,
+    /// The add-ons among the `origins`. Steps rewrite them, so no Plan names their files.
+    addons: Vec<PathBuf>,
 }
 
 impl Downloaded {
     pub fn open(downloads: Downloads) -> Result<Self> {
         let mut opened = Self::default();
         for (needed, Fetched { path, digest, .. }) in downloads {
+            if let Some((url, path)) = needed.url().zip(path.clone()) {
+                if matches!(needed, NeededDownload::Addon(_)) {
+                    opened.addons.push(path.clone());
+                }
+                let origin = DownloadOrigin::new(&url, digest.clone());
+                opened.origins.insert(path, origin);
+            }
             if let NeededDownload::File(download) = &needed {
                 opened
                     .locked_digests
@@ -69,6 +81,21 @@ impl Downloaded {
             }
         }
         Ok(opened)
+    }
+
+    /// Notes in the Plan each download that one of its files is, or was unpacked from. A secret is
+    /// left out, as its digest must not be published.
+    pub fn note_origins(&self, plan: &mut Plan, has_addons: bool) {
+        let public = plan.actions().filter(|action| !action.is_secret());
+        let files = public
+            .flat_map(Action::host_files)
+            .flat_map(|file| file.path.ancestors());
+        let addons = self.addons.iter().filter(|_| has_addons);
+        let paths = files.chain(addons.map(PathBuf::as_path));
+        let origins = paths.filter_map(|path| self.origins.get_key_value(path));
+        plan.downloads = origins
+            .map(|(path, origin)| (path.clone(), origin.clone()))
+            .collect();
     }
 
     /// Adds to the Plan the files of the packages that apt, dnf or the lock file chose.

@@ -13,9 +13,10 @@ use crate::fetch::{Download, NeededDownload, Pull};
 use crate::node::{Node, Upstream};
 use crate::spec::Downloadable;
 use nodebake_core::error::{Faults, bad_input, refuse};
+use nodebake_core::go::Module;
 use nodebake_core::oci::ImageName;
 use nodebake_core::plan::{
-    Content, Entry, ImageArchive, ImagePath, Lines, OnChange, Outline, Packages, Preload,
+    Content, Entry, ImageArchive, ImagePath, Lines, OnChange, Outline, Packages, Plan, Preload,
     Reference, Unresolved,
 };
 use nodebake_core::record::VOLATILE;
@@ -113,8 +114,9 @@ impl Resolver<'_> {
                 (None, _) => None,
             };
             if let Some(folder) = folder {
-                let entries = faults.note(self.expand(&file, folder))?;
-                outline.plan.entries.extend(entries.into_iter().flatten());
+                let entries = faults.note(self.expand(&file, folder))?.unwrap_or_default();
+                self.note_upstream(&file.reference, &entries, &mut outline.plan);
+                outline.plan.entries.extend(entries);
                 continue;
             }
             if let Reference::Program(name) = &file.reference
@@ -126,6 +128,26 @@ impl Resolver<'_> {
             outline.unresolved.push(file);
         }
         faults.check()
+    }
+
+    /// Notes the project that the programs of `reference` come from, and its version if that is known.
+    fn note_upstream(&self, reference: &Reference, programs: &[Entry], plan: &mut Plan) {
+        let Some(upstream) = upstream(reference) else {
+            return;
+        };
+        let chosen = if upstream.is_downloaded(self.node) {
+            upstream.version(self.node).parse().ok()
+        } else {
+            upstream.stated_version(self.node).cloned()
+        };
+        for path in programs.iter().filter_map(|entry| entry.action.path()) {
+            let version = plan.releases.get(path).or(chosen.as_ref());
+            let module = Module {
+                path: upstream.module(version).to_owned(),
+                version: version.map(ToString::to_string),
+            };
+            plan.upstreams.insert(path.clone(), module);
+        }
     }
 
     /// Notes the release of each Kubernetes program that the spec supplies. A program that reads
@@ -181,10 +203,12 @@ impl Resolver<'_> {
     /// Returns the release that holds `reference`, or `None` if it is not downloaded.
     fn release(&self, reference: &Reference) -> Option<Download> {
         let upstream = upstream(reference).filter(|upstream| upstream.is_downloaded(self.node))?;
-        Some(match reference {
-            Reference::Program(name) => releases::download(upstream, self.node, name),
-            _ => releases::download(upstream, self.node, ""),
-        })
+        let program = match reference {
+            Reference::Program(name) => name,
+            _ => "",
+        };
+        let file = releases::released_file(upstream, self.node, program);
+        Some(file.download(&self.node.cluster.spec.artifacts.mirrors))
     }
 
     fn local_plugins(&self) -> Result<Option<&Folder>> {

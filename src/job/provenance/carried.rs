@@ -12,50 +12,57 @@ use nodebake_disk::Base;
 use nodebake_disk::export::Exported;
 use serde_json::{Value, json};
 
-use super::companions::{checksum_line, files};
+use super::companions::Document;
+use super::drafting::{STAGE, draft_beside};
 use super::manifest::FORMAT_VERSION;
-use super::sbom;
+use super::sbom::{cyclonedx, spdx};
+use super::statement;
 use crate::node::inputs::host::file_name;
 
-/// The size limit for a manifest or an SBOM. It is enough for the manifest of a million files.
+/// The size limit for a document. It is enough for the manifest of a million files.
 const MAX_MIB: u64 = 1024;
 const REMEDY: &str = "bake it again, or pass --no-provenance";
 
-/// The provenance beside an image. A document is `None` if the image does not have it.
+/// The documents beside an image. One that an earlier nodebake baked has only some of them.
+#[derive(Default)]
 pub struct Carried {
-    manifest: Option<Value>,
-    sbom: Option<Value>,
+    documents: Vec<(Document, Value)>,
 }
 
 impl Carried {
     pub fn beside(image: &Path, report: &dyn Reporter) -> Result<Self> {
-        let [_, manifest, sbom] = files(image);
+        let mut carried = Self::default();
+        let manifest = Document::Manifest.beside(image);
         if !manifest.exists() {
             let name = manifest.display();
             report.notice(&format!(
                 "there is no {name}, so the new images get only a checksum file"
             ));
-            return Ok(Self {
-                manifest: None,
-                sbom: None,
-            });
+            return Ok(carried);
         }
-        let read = |path: &Path| {
+        for document in Document::ALL {
+            let path = document.beside(image);
+            if !path.exists() {
+                continue;
+            }
             let name = path.display();
-            let document: Value =
-                serde_json::from_str(&nodebake_core::text::read_up_to(path, MAX_MIB)?)
-                    .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
-            if document["version"] != FORMAT_VERSION {
+            let text = nodebake_core::text::read_up_to(&path, MAX_MIB)?;
+            let content: Value = serde_json::from_str(&text)
+                .map_err(|error| bad_input!("{name} is damaged: {error}; {REMEDY}"))?;
+            if document == Document::Manifest && content["version"] != FORMAT_VERSION {
                 refuse!(
                     "{name} is not in format version {FORMAT_VERSION}; use the version of nodebake that baked the image, or pass --no-provenance"
                 );
             }
-            Ok(document)
-        };
-        Ok(Self {
-            manifest: Some(read(&manifest)?),
-            sbom: sbom.exists().then(|| read(&sbom)).transpose()?,
-        })
+            carried.documents.push((document, content));
+        }
+        Ok(carried)
+    }
+
+    fn get(&self, wanted: Document) -> Option<&Value> {
+        let mut documents = self.documents.iter();
+        let (_, content) = documents.find(|(document, _)| *document == wanted)?;
+        Some(content)
     }
 
     /// Fails if the documents' digests do not match the image or its backing files.
@@ -65,7 +72,7 @@ impl Carried {
         digests: &DigestCache,
         cancellation: &Cancellation,
     ) -> Result<()> {
-        let Some(listed) = &self.manifest else {
+        let Some(listed) = self.get(Document::Manifest) else {
             return Ok(());
         };
         let shared = listed["shared"].as_array().map_or(&[][..], Vec::as_slice);
@@ -80,22 +87,18 @@ impl Carried {
             }
         }
         let (digest, _) = image.measure(digests, cancellation)?;
-        let [_, manifest, sbom] = files(&image.path);
-        for (path, document, pointer, expected) in [
-            (manifest, &self.manifest, "/output/digest", json!(digest)),
-            (
-                sbom,
-                &self.sbom,
-                "/metadata/component/hashes",
-                sbom::hashes(&digest),
-            ),
-        ] {
-            if let Some(document) = document
-                && document.pointer(pointer) != Some(&expected)
-            {
+        for (document, content) in &self.documents {
+            let pointer = match document {
+                Document::Manifest => "/output/digest",
+                Document::CycloneDx => cyclonedx::IMAGE_DIGEST,
+                Document::Spdx => spdx::IMAGE_DIGEST,
+                Document::Statement => statement::IMAGE_DIGEST,
+            };
+            let stated = content.pointer(pointer).and_then(Value::as_str);
+            if stated.and_then(|text| text.parse().ok()).as_ref() != Some(&digest) {
                 refuse!(
                     "{} does not match the contents of {}, which may have been booted since the bake; {REMEDY}",
-                    path.display(),
+                    document.beside(&image.path).display(),
                     image.path.display()
                 );
             }
@@ -104,30 +107,36 @@ impl Carried {
     }
 
     pub fn node(&self) -> Option<String> {
-        Some(self.manifest.as_ref()?["node"]["name"].as_str()?.into())
+        let name = &self.get(Document::Manifest)?["node"]["name"];
+        name.as_str().map(String::from)
     }
 
     pub fn draft(&self, exported: &Exported, drafts: &Drafts, report: &dyn Reporter) -> Result<()> {
-        report.stage("Writing checksums, manifests and SBOMs");
+        report.stage(STAGE);
         for (path, (digest, size)) in &exported.measured {
-            let [checksum, manifest, sbom] = files(path);
-            drafts.write(&checksum, &checksum_line(digest.hex(), path))?;
-            let output = json!({"name": file_name(path), "digest": digest, "size": size});
-            let of_manifest = |old: &Value| json!({"output": output, "exportedFrom": old["output"], "shared": []});
-            let of_sbom = json!({"metadata": {"component": {"hashes": sbom::hashes(digest)}}});
-            for (file, old, changes) in [
-                (
-                    manifest,
-                    &self.manifest,
-                    self.manifest.as_ref().map(of_manifest),
-                ),
-                (sbom, &self.sbom, Some(of_sbom)),
-            ] {
-                if let Some((mut document, changes)) = old.clone().zip(changes) {
-                    nodebake_core::document::merge_patch(&mut document, &changes);
-                    drafts.write(&file, format!("{document:#}\n").as_bytes())?;
+            let mut texts = Vec::new();
+            let mut new_statement = None;
+            for (document, mut content) in self.documents.clone() {
+                match document {
+                    Document::Manifest => {
+                        let changes = json!({
+                            "output": {"name": file_name(path), "digest": digest, "size": size},
+                            "exportedFrom": content["output"],
+                            "shared": [],
+                        });
+                        nodebake_core::document::merge_patch(&mut content, &changes);
+                    }
+                    Document::CycloneDx => cyclonedx::set_image(&mut content, digest),
+                    Document::Spdx => spdx::set_image(&mut content, digest),
+                    Document::Statement => {
+                        statement::add_subject_as_input(&mut content);
+                        new_statement = Some(content);
+                        continue;
+                    }
                 }
+                texts.push((document, format!("{content:#}\n")));
             }
+            draft_beside((path, digest), &texts, new_statement, drafts)?;
         }
         Ok(())
     }

@@ -1,17 +1,15 @@
 //! The bake manifest: inputs, steps and files.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::Result;
 use nodebake_core::digest::Digest;
-use nodebake_core::plan::{Action, Description, Digests, Entry, HostFile, Plan};
+use nodebake_core::plan::{Action, Description, DownloadOrigin, Entry, Plan};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::baked::{Bake, BakedImage};
+use super::baked::{Bake, BakedImage, Named};
 use crate::node::Node;
-use crate::node::inputs::host::file_name;
 use crate::node::provider::Platform;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -30,14 +28,7 @@ struct Manifest<'a> {
 struct Inputs {
     base: Named,
     files: Vec<Named>,
-}
-
-/// A file in the manifest. Its folder is specific to the machine that baked it, and so is left out.
-#[derive(Serialize)]
-struct Named {
-    name: String,
-    digest: Digest,
-    size: u64,
+    downloads: BTreeSet<DownloadOrigin>,
 }
 
 #[derive(Serialize)]
@@ -52,23 +43,6 @@ struct Listed<'a> {
 
 pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
     let BakedImage { node, plan, .. } = *image;
-    let file = |path: &Path| {
-        let name = file_name(path);
-        let (digest, size) = bake.measure_of(path)?.clone();
-        Ok(Named { name, digest, size })
-    };
-    let source = |source: &HostFile| {
-        Ok(Named {
-            name: plan.name_of(source),
-            digest: bake.sources.of_file(source)?,
-            size: source.size,
-        })
-    };
-    let sources = plan
-        .actions()
-        .filter(|action| !action.is_secret())
-        .flat_map(Action::host_files);
-    let sources: BTreeSet<_> = sources.collect();
     let platform = platform(bake, node);
     let head = json!({
         "version": FORMAT_VERSION,
@@ -84,19 +58,17 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
             "bootstrap": node.cluster.spec.kubernetes.bootstrap,
         },
         "platform": platform,
-        "output": file(image.path)?,
+        "output": bake.named(image.path)?,
         "holdsSecrets": plan.holds_secrets(),
-        "shared": bake.shared.iter().map(|layer| file(layer)).collect::<Result<Vec<_>>>()?,
+        "shared": bake.shared.iter().map(|layer| bake.named(layer)).collect::<Result<Vec<_>>>()?,
         "steps": plan.steps(),
     });
     let inputs = Inputs {
-        base: file(bake.base)?,
-        files: sources.into_iter().map(source).collect::<Result<_>>()?,
+        base: bake.base_of(image)?,
+        files: bake.sources_of(plan)?,
+        downloads: image.downloads(),
     };
-    let entries = plan
-        .entries
-        .iter()
-        .map(|entry| describe(plan, entry, bake.sources));
+    let entries = plan.entries.iter().map(|entry| describe(bake, plan, entry));
     let entries = entries.collect::<Result<_>>()?;
     Ok(serde_json::to_string_pretty(&Manifest {
         head,
@@ -123,18 +95,18 @@ fn platform(bake: &Bake, node: &Node) -> Option<Value> {
 
 /// Describes one entry of the Plan. A secret gets no digest, as a short secret could be guessed
 /// from its digest.
-fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<Listed<'a>> {
+fn describe<'a>(bake: &Bake, plan: &Plan, entry: &'a Entry) -> Result<Listed<'a>> {
     let mut description = Description::of(entry);
     let mut measure = None;
     match &entry.action {
         action if action.is_secret() => description.detail.clear(),
         Action::File { content, .. } => {
             description.detail.clear();
-            measure = Some((digests.of(content)?, content.size()));
+            measure = Some((bake.sources.of(content)?, content.size()));
         }
         Action::Packages(files) | Action::Prepare { inputs: files, .. } => {
-            let names: Vec<_> = files.iter().map(|file| plan.name_of(file)).collect();
-            description.detail = names.join(" ");
+            let names = files.iter().map(|file| Ok(bake.source(plan, file)?.name));
+            description.detail = names.collect::<Result<Vec<_>>>()?.join(" ");
         }
         _ => {}
     }

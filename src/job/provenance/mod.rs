@@ -1,23 +1,30 @@
 //! The files beside an image that say what it was made from. None of them holds a secret.
 
 mod baked;
+mod base_search;
 mod carried;
 mod companions;
+mod drafting;
 mod manifest;
+mod recipe;
 mod sbom;
+mod statement;
 
 use anyhow::Result;
 use rayon::prelude::*;
 use time::OffsetDateTime;
 
+pub use base_search::BaseSearch;
 pub use carried::Carried;
 pub use companions::{companions, files};
+pub use recipe::Recipe;
 
 use crate::fetch::resolve::ResolvedNode;
 use crate::node::state::{now, timestamp};
 use baked::{Bake, BakedImage};
-use companions::checksum_line;
+use companions::Document;
 use nodebake_core::digest::Digest;
+use nodebake_core::go::FoundPrograms;
 use nodebake_core::plan::Digests;
 use nodebake_core::publish::{self, Drafts};
 use nodebake_core::report::Reporter;
@@ -27,19 +34,24 @@ use nodebake_disk::export::Exported;
 
 /// Drafts the [`files`] of each exported image. `nodes` has the order of the exported Plans.
 pub fn draft(
-    (base, of_base): (&Base, (Digest, u64)),
-    nodes: &[ResolvedNode],
+    (base, of_base, base_programs): (&Base, (Digest, u64), &FoundPrograms),
+    nodes: &[(ResolvedNode, &Recipe)],
     sources: &Digests,
     exported: &Exported,
     drafts: &Drafts,
     report: &dyn Reporter,
 ) -> Result<()> {
-    report.stage("Writing checksums, manifests and SBOMs");
-    let images = exported.images.iter().map(|image| BakedImage {
-        node: nodes[image.node].node,
-        plan: nodes[image.node].plan,
-        path: &image.draft.output,
-        installed: image.packages.as_deref(),
+    report.stage(drafting::STAGE);
+    let images = exported.images.iter().map(|image| {
+        let (ResolvedNode { node, plan, record }, recipe) = nodes[image.node];
+        BakedImage {
+            node,
+            plan,
+            record,
+            recipe,
+            path: &image.draft.output,
+            installed: image.packages.as_deref(),
+        }
     });
     let images = images.collect::<Vec<_>>();
     let created = match publish::source_date()? {
@@ -50,29 +62,44 @@ pub fn draft(
     measured.insert(base.path.clone(), of_base);
     let bake = Bake {
         base: &base.path,
+        base_programs,
         shared: &exported.shared,
         measured,
         sources,
+        build_infos: Default::default(),
         created: timestamp(created),
         seconds: created.unix_timestamp().try_into()?,
     };
-    if let Some(gap) = images
-        .iter()
-        .find_map(|image| image.installed?.gap.as_ref())
-    {
-        report.warn(Warning::new(
-            "the SBOM",
-            format!("it does not list the base's packages: {gap}"),
-            "scan the image with another tool to list them",
-        ));
-    }
+    warn_of_gaps(&bake, &images, report);
     images.par_iter().try_for_each(|image| {
-        let [checksum, manifest, sbom] = files(image.path);
-        drafts.write(
-            &checksum,
-            &checksum_line(bake.measure_of(image.path)?.0.hex(), image.path),
-        )?;
-        drafts.write(&manifest, manifest::text(&bake, image)?.as_bytes())?;
-        drafts.write(&sbom, format!("{:#}\n", sbom::of(&bake, image)?).as_bytes())
+        let sbom = sbom::of(&bake, image)?;
+        let documents = [
+            (Document::Manifest, manifest::text(&bake, image)?),
+            (Document::CycloneDx, sbom::cyclonedx::text(&sbom)?),
+            (Document::Spdx, sbom::spdx::text(&sbom)?),
+        ];
+        let statement = statement::of(&bake, image)?;
+        let subject = (image.path, &sbom.image_digest);
+        drafting::draft_beside(subject, &documents, Some(statement), drafts)
     })
+}
+
+fn warn_of_gaps(bake: &Bake, images: &[BakedImage], report: &dyn Reporter) {
+    let installed = || images.iter().filter_map(|image| image.installed);
+    let searches = installed().filter_map(|installed| installed.go_programs.as_ref());
+    let mut searches = searches.chain([bake.base_programs]);
+    let in_packages = installed().find_map(|installed| installed.gap.as_ref());
+    let in_programs = searches.find_map(|found| found.gap.as_ref());
+    for (what, gap) in [
+        ("the base's packages", in_packages),
+        ("all of the image's Go programs", in_programs),
+    ] {
+        if let Some(gap) = gap {
+            report.warn(Warning::new(
+                "the SBOM",
+                format!("it does not list {what}: {gap}"),
+                "scan the image with another tool to list them",
+            ));
+        }
+    }
 }
