@@ -3,12 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nodebake_core::report::Reporter;
 use serde_json::{Value, json};
 
 use super::clusters::{conclude, print_document};
 use super::console::Console;
 use super::printing::Printing;
-use crate::fetch::{Downloads, NeededDownload};
+use crate::fetch::NeededDownload;
 use crate::job;
 
 #[derive(clap::Args)]
@@ -34,11 +35,23 @@ impl Fetch {
 
     fn print(
         &self,
-        downloads: &Downloads,
+        job::FetchResult { downloads, changes }: &job::FetchResult,
         outcomes: Value,
         console: &Console,
         out: &mut dyn Write,
     ) -> Result<()> {
+        for (lock, changes) in changes {
+            let lines: String = changes
+                .iter()
+                .map(|change| format!("\n  {change}"))
+                .collect();
+            let lock = lock.display();
+            console.notice(&if lines.is_empty() {
+                format!("nothing changed in {lock}")
+            } else {
+                format!("these changed in {lock}:{lines}")
+            });
+        }
         if !self.printing.json {
             for (needed, fetched) in downloads {
                 writeln!(out, "{}  {needed}", fetched.digest)?;
@@ -55,7 +68,14 @@ impl Fetch {
                 "kind": "package", "name": file.name, "version": file.version, "digest": file.digest,
             })).collect(),
         });
-        let document = json!({"version": 1, "artifacts": artifacts.collect::<Vec<_>>()});
+        let updated = changes
+            .iter()
+            .map(|(lock, changes)| json!({"lock": lock.to_string_lossy(), "changes": changes}));
+        let document = json!({
+            "version": 1,
+            "artifacts": artifacts.collect::<Vec<_>>(),
+            "updated": updated.collect::<Vec<_>>(),
+        });
         print_document(out, document, outcomes, console)
     }
 }

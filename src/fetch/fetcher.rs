@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use nodebake_core::digest::Digest;
-use nodebake_core::error::refuse;
+use nodebake_core::error::{Failures, refuse};
+use nodebake_core::plan::public_url;
 use nodebake_core::report::Reporter;
 use rayon::prelude::*;
 
@@ -14,10 +15,10 @@ use super::bundle;
 use super::cache::Cache;
 use super::fetched::{Downloads, Fetched};
 use super::http::Http;
-use super::lock::{self, Pins, versions_in_use};
+use super::lock::{self, Change, Pins, Replaced, versions_in_use};
 use super::needed::NeededDownload;
 use super::options::FetchOptions;
-use super::session::{Missing, Session};
+use super::session::{Missing, RELEASES_STAY, Session};
 use crate::node::Cluster;
 use crate::node::locked::{Locked, LockedVersions};
 
@@ -72,30 +73,63 @@ impl Fetcher<'_> {
         let bundled = self.bundled(&cache)?;
         let pinned = |needed: &_| locked.get(needed).or(bundled.get(needed));
         let downloads = self.get_all(all_needed, &cache, pinned)?;
-        if mode != CacheMode::Update && !unlocked.is_empty() {
+        if mode == CacheMode::Update {
+            self.check_releases_unchanged(&downloads, &cache)?;
+        } else if !unlocked.is_empty() {
             let pins = Pins::of(&downloads, versions_in_use(self.cluster));
             pins.add_to(&lock_path, &self.cluster.spec)?;
         }
         Ok(downloads)
     }
 
-    /// Pins `downloads` and `versions`. `are_all` says that they cover every cluster which uses the
-    /// lock file, in which case every other pin is dropped.
+    /// Fails if a released file has other bytes than the lock file records.
+    fn check_releases_unchanged(&self, downloads: &Downloads, cache: &Cache) -> Result<()> {
+        let now = Pins::of(downloads, LockedVersions::default());
+        let mut messages = Vec::new();
+        for Replaced {
+            url,
+            pinned,
+            served,
+        } in lock::replaced_releases(&self.readable_pins(), &now)
+        {
+            // An offline run without a lock file would otherwise take the refused file.
+            cache.remember(&url, &pinned)?;
+            messages.push(format!(
+                "{}: the server has {served}, but {} records {pinned}, and {RELEASES_STAY}",
+                public_url(&url),
+                self.lock_path().display()
+            ));
+        }
+        ensure!(messages.is_empty(), Failures(messages));
+        Ok(())
+    }
+
+    /// Returns the lock file's pins, or none if it is damaged, as an update replaces such a file.
+    fn readable_pins(&self) -> Pins {
+        let pins = Pins::read(&self.lock_path()).unwrap_or_default();
+        pins.migrated(&self.cluster.spec)
+    }
+
+    /// Pins `downloads` and `versions`, and returns what that changed. `are_all` says that they cover
+    /// every cluster which uses the lock file, in which case every other pin is dropped.
     pub fn renew_lock(
         &self,
         downloads: &Downloads,
         versions: LockedVersions,
         are_all: bool,
-    ) -> Result<()> {
+    ) -> Result<Vec<Change>> {
         let path = self.lock_path();
-        let pins = Pins::of(downloads, versions);
         if downloads.is_empty() && !path.exists() {
-            Ok(())
-        } else if are_all {
-            pins.write(&path)
-        } else {
-            pins.add_to(&path, &self.cluster.spec)
+            return Ok(Vec::new());
         }
+        let before = self.readable_pins();
+        let pins = Pins::of(downloads, versions);
+        if are_all {
+            pins.write(&path)?;
+        } else {
+            pins.add_to(&path, &self.cluster.spec)?;
+        }
+        Ok(lock::changes(&before, &self.readable_pins()))
     }
 
     /// Returns the downloads whose digests the spec or the lock file gives. It does not read the cache.

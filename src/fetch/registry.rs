@@ -22,6 +22,9 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
+const MAX_TAG_PAGES: usize = 200;
+const MAX_TAG_PAGE_MIB: u64 = 32;
+
 pub struct Repository<'a> {
     http: &'a Http<'a>,
     server: Url,
@@ -37,6 +40,11 @@ pub struct Repository<'a> {
 struct Token {
     token: Option<String>,
     access_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct TagList {
+    tags: Option<Vec<String>>,
 }
 
 impl<'a> Repository<'a> {
@@ -88,6 +96,30 @@ impl<'a> Repository<'a> {
             }
         });
         result.map_err(|error| self.advise(error))
+    }
+
+    /// Lists the repository's tags, through all of the registry's pages.
+    pub fn tags(&self) -> Result<Vec<String>> {
+        let mut page = url::parse(&self.url("tags", "list"))?;
+        let mut tags = Vec::new();
+        for _ in 0..MAX_TAG_PAGES {
+            let answer = retrying(self.http.report, || {
+                let reply = self.send(Call::get(page.as_str()))?;
+                let link = reply.header("link").map(String::from);
+                Ok((reply.bytes_up_to(MAX_TAG_PAGE_MIB)?, link))
+            });
+            let (bytes, link) = answer.context("listing its tags")?;
+            let list: TagList =
+                serde_json::from_slice(&bytes).context("its list of tags is malformed")?;
+            tags.extend(list.tags.unwrap_or_default());
+            let Some(next) = link.as_deref().and_then(next_page) else {
+                return Ok(tags);
+            };
+            // Only the query is taken, as the login must not go to another server.
+            let next = url::follow(&page, next)?;
+            page.set_query(next.query());
+        }
+        bail!("its list of tags has more pages than the limit of {MAX_TAG_PAGES}")
     }
 
     pub fn blob(&self, digest: &Digest, size: u64, draft: &mut PendingDownload) -> Result<()> {
@@ -184,6 +216,15 @@ impl<'a> Repository<'a> {
         let token = tokens.find(|token| !token.is_empty());
         token.with_context(|| format!("{} sent no token", url::shown(realm)))
     }
+}
+
+/// The target of the link `next` in a `Link` header.
+fn next_page(header: &str) -> Option<&str> {
+    let link = header
+        .split('<')
+        .find(|link| link.contains("rel=\"next\""))?;
+    let (target, _) = link.split_once('>')?;
+    Some(target)
 }
 
 /// The scheme and the parameters of a `WWW-Authenticate` header, with names in lower case.

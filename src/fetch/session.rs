@@ -13,11 +13,15 @@ use super::fetched::Fetched;
 use super::http::{Call, Http, Refused};
 use super::image::{Parts, PulledImage};
 use super::registry::Repository;
+use super::released::ReleasedFile;
 use super::retry::retrying;
 use super::{Download, NeededDownload, Pull, Remote, lock, unpack, url};
 use crate::spec::{Checksum, Registry, Spec};
 
 const MAX_FILE_BYTES: u64 = 256 << 30;
+
+/// Why a released file is not pinned anew, and the remedy.
+pub const RELEASES_STAY: &str = "a released file never changes; check the server or the mirror, and only if you trust the new file, remove its entry from the lock file";
 
 /// A download is not in the cache, and the network may not be used.
 #[derive(Debug, derive_more::Display)]
@@ -50,6 +54,12 @@ impl<'a> Session<'a> {
             is_announced: Cell::new(false),
             repository: OnceCell::new(),
         }
+    }
+
+    /// Makes this a session that only asks questions, and so announces no download.
+    pub fn unannounced(self) -> Self {
+        self.is_announced.set(true);
+        self
     }
 
     /// Gets the download. Without a `pinned` digest, the server says which digest to expect.
@@ -122,15 +132,16 @@ impl<'a> Session<'a> {
     }
 
     fn file(&self, download: &Download, known: Option<Digest>, is_pinned: bool) -> Result<Fetched> {
-        let digest = match (known, &download.checksum) {
-            (Some(digest), _) => digest,
-            (None, Some(Checksum::Stated(digest))) => digest.clone(),
-            (None, Some(Checksum::Listed(list))) => self.published(download, list)?,
-            (None, None) => self.published_beside(download)?,
-        };
+        let digest = known.map_or_else(|| self.expected_digest(download), Ok)?;
         let advice = match download.checksum {
             Some(Checksum::Stated(_)) => {
                 "check the URL, and base.checksum or --base-checksum".to_owned()
+            }
+            _ if is_pinned && ReleasedFile::parse(&download.name).is_some() => {
+                format!(
+                    "it differs from what {} records, and {RELEASES_STAY}",
+                    lock::FILE
+                )
             }
             _ if is_pinned => changed_since_locked(),
             _ => "it differs from its published checksum; try another mirror".to_owned(),
@@ -219,6 +230,15 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// The digest that the spec or the publisher gives a file.
+    pub fn expected_digest(&self, download: &Download) -> Result<Digest> {
+        match &download.checksum {
+            Some(Checksum::Stated(digest)) => Ok(digest.clone()),
+            Some(Checksum::Listed(list)) => self.published(download, list),
+            None => self.published_beside(download),
+        }
+    }
+
     fn published(&self, download: &Download, list: &str) -> Result<Digest> {
         let found = self.listed(download, list);
         let found = found.map_err(|error| match Refused::status_of(&error) {
@@ -253,7 +273,8 @@ impl<'a> Session<'a> {
         )
     }
 
-    fn listed(&self, download: &Download, list: &str) -> Result<Option<Digest>> {
+    /// Returns the file's digest in the list of checksums at the URL `list`.
+    pub fn listed(&self, download: &Download, list: &str) -> Result<Option<Digest>> {
         let http = self.network()?;
         let bytes = retrying(http.report, || http.send(Call::get(list))?.bytes())?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);

@@ -13,7 +13,7 @@ use nodebake_disk as disk;
 use super::base::BaseSource;
 use super::disk_flags::ReadOptions;
 use super::{BaseChoice, BaseFiles, Clusters, Inputs, Loaded, Outcome, Project, Sources};
-use crate::fetch::{CacheMode, Downloads, NeededDownload, versions_in_use};
+use crate::fetch::{CacheMode, Change, Downloads, NeededDownload, versions_in_use};
 use crate::node::locked::{Locked, LockedVersions};
 use crate::node::steps::PlannedNode;
 use crate::spec::load::Secrets;
@@ -33,7 +33,7 @@ pub struct Fetch {
     #[arg(long, requires = "output")]
     force: bool,
 
-    /// Look up every tag, checksum and package again, and drop what no node needs from nodebake.lock
+    /// Look up every tag, checksum and package again, drop what no node needs from nodebake.lock, and say what changed
     #[arg(long, conflicts_with_all = ["node", "tags", "skip_tags", "locked", "offline", "bundle"])]
     update: bool,
 
@@ -42,6 +42,12 @@ pub struct Fetch {
 
     #[command(flatten)]
     pub inputs: Inputs,
+}
+
+pub struct FetchResult {
+    pub downloads: Downloads,
+    /// What `--update` changed in each lock file.
+    pub changes: Vec<(PathBuf, Vec<Change>)>,
 }
 
 /// What the clusters that share one lock file need.
@@ -53,7 +59,7 @@ struct LockedDownloads<'a> {
 }
 
 impl Fetch {
-    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<Downloads>> {
+    pub fn run(&self, clusters: &Clusters) -> Result<Outcome<FetchResult>> {
         if let Some(path) = &self.output {
             publish::check_file(path, self.force)?;
         }
@@ -85,21 +91,29 @@ impl Fetch {
             locked.versions.extend(versions.clone());
             all_versions.extend(versions);
         }
-        if self.update {
-            for locked in by_lock.values() {
-                let fetcher = locked.project.fetcher(report);
-                fetcher.renew_lock(
-                    &locked.downloads,
-                    locked.versions.clone(),
-                    failed.is_empty(),
-                )?;
-            }
+        let mut changes = Vec::new();
+        for locked in by_lock.values().filter(|_| self.update) {
+            let fetcher = locked.project.fetcher(report);
+            let versions = locked.versions.clone();
+            let changed = fetcher.renew_lock(&locked.downloads, versions, failed.is_empty())?;
+            changes.push((fetcher.lock_path(), changed));
         }
         if let Some((path, first)) = self.output.as_ref().zip(by_lock.values().next()) {
-            let fetcher = first.project.fetcher(report);
-            fetcher.write_bundle(&all, all_versions, path, self.force)?;
+            if failed.is_empty() {
+                let fetcher = first.project.fetcher(report);
+                fetcher.write_bundle(&all, all_versions, path, self.force)?;
+            } else {
+                let name = path.display();
+                report.notice(&format!(
+                    "{name} is not written, as it would lack the downloads of a cluster that failed"
+                ));
+            }
         }
-        Ok(Outcome { done: all, failed })
+        let done = FetchResult {
+            downloads: all,
+            changes,
+        };
+        Ok(Outcome { done, failed })
     }
 
     fn get(&self, project: &Project, report: &dyn Reporter) -> Result<Downloads> {

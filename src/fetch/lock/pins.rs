@@ -26,14 +26,14 @@ const HEADING: &str = "# Written by nodebake. Commit it; `nodebake fetch --updat
 pub struct Pins {
     version: u64,
     #[serde(default, skip_serializing_if = "LockedVersions::is_empty")]
-    versions: LockedVersions,
+    pub(super) versions: LockedVersions,
     /// The digest of each file, by its upstream URL.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    files: BTreeMap<String, Digest>,
+    pub files: BTreeMap<String, Digest>,
     /// The digest of each image, by its name. It is the index's digest where there is one, so it
     /// holds for every platform.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    images: BTreeMap<String, Digest>,
+    pub(super) images: BTreeMap<String, Digest>,
     /// The packages that were chosen, as one set for each request.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub packages: BTreeSet<PackageSet>,

@@ -15,5 +15,6 @@ pub use addons::Addons;
 pub use downloaded::Downloaded;
 pub use local::{LocalArtifacts, ReadArtifacts};
 pub use packages::{PackageChooser, check_missing_packages, guess_locked};
+pub use releases::released_file;
 pub use resolver::Resolver;
 pub use seal::{Resolved, ResolvedNode, seal};

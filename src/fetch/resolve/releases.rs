@@ -1,25 +1,13 @@
-//! The URLs of upstream releases.
+//! The names of the files in upstream releases.
 
 use nodebake_core::platform::OsFamily;
 
-use crate::fetch::Download;
+use crate::fetch::ReleasedFile;
 use crate::node::{Node, Upstream};
 use crate::release::Version;
-use crate::spec::{Checksum, Url};
-
-fn mirror<'a>(upstream: Upstream, node: &Node<'a>) -> &'a Option<Url> {
-    let mirrors = &node.cluster.spec.artifacts.mirrors;
-    match upstream {
-        Upstream::Kubernetes => &mirrors.kubernetes,
-        Upstream::Containerd => &mirrors.containerd,
-        Upstream::Runc => &mirrors.runc,
-        Upstream::Crictl => &mirrors.crictl,
-        Upstream::Cni => &mirrors.cni,
-    }
-}
 
 /// Returns the upstream release file that is, or holds, `program`.
-pub fn download(upstream: Upstream, node: &Node, program: &str) -> Download {
+pub fn released_file(upstream: Upstream, node: &Node, program: &str) -> ReleasedFile {
     let version = upstream.version(node);
     let os = node.spec.os;
     let arch = node.arch;
@@ -33,21 +21,10 @@ pub fn download(upstream: Upstream, node: &Node, program: &str) -> Download {
         Upstream::Crictl => format!("crictl-v{version}-{os}-{arch}.tar.gz"),
         Upstream::Cni => format!("cni-plugins-{os}-{arch}-v{version}.tgz"),
     };
-    let checksums = match upstream {
-        Upstream::Containerd => format!("{file}.sha256sum"),
-        Upstream::Runc => "runc.sha256sum".to_owned(),
-        Upstream::Kubernetes | Upstream::Crictl | Upstream::Cni => format!("{file}.sha256"),
-    };
-    let home = upstream.home();
-    let server = mirror(upstream, node)
-        .as_ref()
-        .map_or(home, |mirror| &mirror.0)
-        .trim_end_matches('/');
-    Download {
-        name: format!("{home}/v{version}/{file}"),
-        url: format!("{server}/v{version}/{file}"),
-        checksum: Some(Checksum::Listed(format!("{server}/v{version}/{checksums}"))),
-        is_archive: !matches!(upstream, Upstream::Kubernetes | Upstream::Runc),
+    ReleasedFile {
+        upstream,
+        version,
+        file,
     }
 }
 
