@@ -113,6 +113,7 @@ test-bases:
 
 test-release:
 	$(SETUP)
+	$(SETUP) scanners
 	TIER=release $(SLOW)
 
 test-laws:

@@ -14,8 +14,8 @@ use super::printing::{Printing, print_json};
 use crate::fetch::FetchOptions;
 
 /// The folders that nodebake makes in its cache.
-const SUBFOLDERS: [&str; 8] = [
-    "blobs", "digests", "images", "locks", "names", "prepared", "tmp", "unpacked",
+const SUBFOLDERS: [&str; 9] = [
+    "blobs", "digests", "images", "locks", "names", "prepared", "programs", "tmp", "unpacked",
 ];
 
 #[derive(clap::Args)]

@@ -20,6 +20,7 @@ const EXAMPLES: &[&str] = &[
     "nodebake diff --to kubernetes.version=v1.34.3",
     "nodebake diff old.qcow2 new.qcow2",
     "nodebake fetch --base debian.qcow2 -o downloads.tar",
+    "nodebake outdated --exit-code",
     "nodebake cache prune",
     "nodebake certs list",
     "nodebake certs renew",

@@ -16,6 +16,7 @@ mod inspect;
 mod kubeconfig;
 #[cfg(test)]
 pub mod manual;
+mod outdated;
 mod plan;
 mod printing;
 mod rotate;
@@ -102,6 +103,8 @@ enum Command {
     Diff(diff::Diff),
     /// Download what the nodes need into the cache, and record it in nodebake.lock
     Fetch(fetch::Fetch),
+    /// List newer patch releases of the programs, container images and bases in the spec and the lock file
+    Outdated(outdated::Outdated),
     /// Show what the cache holds, or prune it
     Cache(cache::Cache),
     /// List, issue and renew certificates, and rotate the CAs
@@ -221,6 +224,7 @@ impl Command {
                 out,
             )?,
             Self::Fetch(fetch) => fetch.run(console, out)?,
+            Self::Outdated(outdated) => return console.cancellable(|| outdated.run(console, out)),
             Self::Cache(cache) => cache.run(console, out)?,
             Self::Verify(verify) => return console.cancellable(|| verify.run(console, out)),
             Self::Try(trial) => return console.cancellable(|| trial.run(console, out)),

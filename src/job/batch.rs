@@ -25,6 +25,7 @@ pub struct NodeGroup<'a> {
     /// The output paths of each node, in the order of the names in `loaded`.
     pub outputs: Vec<Vec<PathBuf>>,
     pub base: PathBuf,
+    pub recipe: provenance::Recipe,
     pub engine: EngineName,
     /// The base's facts, if the group is baked once more by itself. Planned nodes borrow them until
     /// they are published, long after the base is closed.
@@ -102,6 +103,16 @@ impl<'a> Batch<'a> {
     pub fn jobs_with_clusters(&self) -> impl Iterator<Item = (&Job<'a>, &ClusterRun<'a>)> {
         (self.groups.iter())
             .flat_map(|GroupJobs { group, jobs }| jobs.iter().map(|job| (job, group.cluster)))
+    }
+
+    /// Each job as its provenance needs it.
+    pub fn baked(&self) -> Vec<(ResolvedNode<'_>, &provenance::Recipe)> {
+        let groups = self.groups.iter();
+        groups
+            .flat_map(|GroupJobs { group, jobs }| {
+                jobs.iter().map(|job| (job.made(), &group.recipe))
+            })
+            .collect()
     }
 
     /// The output paths of each job.

@@ -72,6 +72,21 @@ impl LockedVersions {
         (has_same_default && dependency.suits(release, version)).then_some(version.as_str())
     }
 
+    /// Every locked version, with a name for it in messages.
+    pub fn all(&self) -> Vec<(String, &str)> {
+        let mut all = Vec::new();
+        for (Minor(minor), versions) in &self.kubernetes {
+            for (dependency, VersionText(version)) in versions {
+                let name = format!("{dependency:?}").to_lowercase();
+                all.push((format!("{name} for Kubernetes 1.{minor}"), version.as_str()));
+            }
+        }
+        for (plugin, VersionText(version)) in &self.charts {
+            all.push((format!("the chart of {plugin}"), version.as_str()));
+        }
+        all
+    }
+
     pub fn chart(&self, plugin: &str) -> Option<&str> {
         self.charts.get(plugin).map(|version| version.0.as_str())
     }

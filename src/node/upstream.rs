@@ -47,6 +47,20 @@ impl Upstream {
         }
     }
 
+    /// The Go module that the project's programs are built from.
+    pub fn module(self, version: Option<&Version>) -> &'static str {
+        match self {
+            Self::Kubernetes => "k8s.io/kubernetes",
+            Self::Containerd if version.is_some_and(|version| version.major >= 2) => {
+                "github.com/containerd/containerd/v2"
+            }
+            Self::Containerd => "github.com/containerd/containerd",
+            Self::Runc => "github.com/opencontainers/runc",
+            Self::Crictl => "sigs.k8s.io/cri-tools",
+            Self::Cni => "github.com/containernetworking/plugins",
+        }
+    }
+
     /// The project's name in `artifacts.download`.
     pub fn key(self) -> Downloadable {
         match self {

@@ -26,6 +26,8 @@ pub struct Spec {
     pub file: Option<PathBuf>,
     /// Whether the spec is made of several files.
     pub is_layered: bool,
+    /// The files of `-f` and `extends`, with the lowest layer first.
+    pub layer_files: Vec<PathBuf>,
 
     /// Whether the command writes no node, and so can do without a private key that is unavailable.
     pub needs_no_secrets: bool,

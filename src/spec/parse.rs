@@ -170,6 +170,7 @@ impl Spec {
             dir,
             file: None,
             is_layered: false,
+            layer_files: Vec::new(),
 
             needs_no_secrets: false,
             pem_files: Default::default(),

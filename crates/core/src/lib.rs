@@ -11,6 +11,7 @@ pub mod digest;
 pub mod document;
 pub mod error;
 pub mod facts;
+pub mod go;
 pub mod oci;
 pub mod plan;
 pub mod platform;

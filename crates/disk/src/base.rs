@@ -14,11 +14,11 @@ use nodebake_core::publish::Scratch;
 use nodebake_core::report::{Cancellation, Reporter};
 use nodebake_core::sparse;
 
-use super::compression::Compression;
 use super::device::{BlockDevice, RawFile};
 use super::qcow2::Qcow2;
 use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
+use super::shipped;
 use super::signatures::{self, InputFormat, SIGNATURE_BYTES};
 use super::size::MAX_TIB;
 use super::truncation;
@@ -29,10 +29,10 @@ const BYTES_PER_TIB: u64 = 1 << 40;
 
 pub struct Base {
     pub path: PathBuf,
-    /// The file that holds the disk. This is `path`, or the decompressed copy if `path` is
-    /// compressed.
+    /// The file that holds the disk. This is `path`, or the unpacked copy if `path` is compressed
+    /// or an archive.
     image: PathBuf,
-    /// The directory that a compressed base was unpacked into.
+    /// The directory that the base was unpacked into.
     scratch: Option<Scratch>,
     format: InputFormat,
     /// The base's tables, if it is a qcow2 that can be read in place.
@@ -70,13 +70,9 @@ impl Base {
             files: vec![(path.to_owned(), metadata)],
             measured: OnceLock::new(),
         };
-        if let Some(compression) = Compression::of(&head) {
-            base.image = base
-                .scratch
-                .insert(Scratch::for_disk_images()?)
-                .path()
-                .join("base");
-            compression.unpack(&file, path, &base.image, report)?;
+        if shipped::is_wrapped(&head) {
+            let scratch = base.scratch.insert(Scratch::for_disk_images()?);
+            base.image = shipped::unpack(path, scratch.path(), report)?;
             (file, head) = open(&base.image)?;
         }
         base.format = InputFormat::of(&head);

@@ -30,6 +30,7 @@ pub mod qcow2;
 pub mod qemu_img;
 mod qemu_nbd;
 mod sharing;
+mod shipped;
 mod signatures;
 mod size;
 mod superblock;

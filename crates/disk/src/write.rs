@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nodebake_core::error::refuse;
+use nodebake_core::facts::go_programs;
 use nodebake_core::facts::packages::Installed;
 use nodebake_core::plan::{Action, Plan};
 use nodebake_core::platform::{EngineName, Os};
@@ -353,7 +354,8 @@ impl<'a> WorkingCopy<'a> {
             .map_or(&self.packages, |below| &below.packages)
             .clone();
         if runs_guest_code && packages.is_some() {
-            packages = Some(self.with_files(Installed::read)?.into());
+            let installed = self.with_files(|fs| go_programs::installed_after(plan, fs))?;
+            packages = Some(installed.into());
             self.engines.return_to(&view)?;
         }
         Ok((view, packages))

@@ -11,6 +11,7 @@ use super::Bake;
 use super::attempts::by_base;
 use crate::fetch::CacheMode;
 use crate::job::batch::NodeGroup;
+use crate::job::provenance::Recipe;
 use crate::job::{
     ClusterRun, Clusters, FailedClusters, Loaded, Outcome, Project, Selection, Summary,
 };
@@ -89,6 +90,11 @@ impl Bake {
             }
         }
         let engine = self.disk.engine.or(project.cluster.spec.engine);
+        let recipe = if self.no_provenance {
+            Recipe::default()
+        } else {
+            Recipe::read(&project.cluster.spec, &cluster.inputs, report)?
+        };
         let mut groups = Vec::new();
         for (base, loaded) in checked {
             let loaded = loaded.on_base(&base)?.with_addons(CacheMode::Use)?;
@@ -100,6 +106,7 @@ impl Bake {
                     .collect(),
                 loaded,
                 base: base.file(project, CacheMode::Use, report)?,
+                recipe: recipe.on_base(base.download()),
                 engine: engine.unwrap_or(EngineName::Guestfs),
                 facts_when_alone: OnceCell::new(),
             });

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use anyhow::{Context, Error, Result};
 use nodebake_core::error::refuse;
 use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::go::FoundPrograms;
 use nodebake_core::platform::Os;
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::Reporter;
@@ -67,10 +68,11 @@ impl<'a> BaseBake<'a, '_> {
         let exporter = Exporter::new(self.base, &outputs, &options, &drafts, measures);
         let room = exporter.check_room(&opened.copy.bare(), &added_bytes(&batch, facts));
         let exported = room.and_then(|()| {
+            let programs = self.base_programs(&mut opened)?;
             let exported = self
                 .write(opened, facts, &batch)
                 .and_then(|disks| exporter.export(disks, &machines(&batch, facts), self.report))
-                .and_then(|exported| self.provenance(exported, &batch, &drafts));
+                .and_then(|exported| self.provenance(exported, &programs, &batch, &drafts));
             // Inputs are read in place, so a changed input is reported first: it may have caused
             // the other errors.
             let unchanged = self.base.check_unchanged();
@@ -174,12 +176,32 @@ impl<'a> BaseBake<'a, '_> {
         opened.copy.write_each(batch.undo.as_ref(), disks, prepared)
     }
 
-    fn provenance(&self, exported: Exported, batch: &Batch, drafts: &Drafts) -> Result<Exported> {
+    /// Lists the base's Go programs for the SBOMs.
+    fn base_programs(&self, opened: &mut OpenBase) -> Result<FoundPrograms> {
+        if self.options.no_provenance {
+            return Ok(FoundPrograms::default());
+        }
+        let search = provenance::BaseSearch {
+            base: self.base,
+            engine: self.first.engine,
+            cache: self.options.inputs.fetch.cache_dir().ok(),
+            digests: &self.first.loaded.project.digests,
+        };
+        search.run(opened, self.report)
+    }
+
+    fn provenance(
+        &self,
+        exported: Exported,
+        programs: &FoundPrograms,
+        batch: &Batch,
+        drafts: &Drafts,
+    ) -> Result<Exported> {
         if !self.options.no_provenance {
             let digests = &self.first.loaded.project.digests;
             let measure = self.base.measure(digests, self.report.cancellation())?;
-            let made: Vec<_> = batch.jobs().map(Job::made).collect();
-            let base = (self.base, measure);
+            let made = batch.baked();
+            let base = (self.base, measure, programs);
             provenance::draft(base, &made, &batch.sources, &exported, drafts, self.report)?;
         }
         Ok(exported)

@@ -148,6 +148,7 @@ impl Loaded<'_> {
             let preloads = resolver.preloads(&planned.outline, &downloaded);
             let base = bases.get(planned.node.name);
             planner.list(&mut planned, &preloads, base)?;
+            downloaded.note_origins(&mut planned.outline.plan, planned.node.reads_addons());
             Ok(planned)
         })
     }

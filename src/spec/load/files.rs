@@ -33,6 +33,8 @@ pub struct SpecFiles {
     /// it.
     pub main: PathBuf,
     pub is_layered: bool,
+    /// Every file, with the lowest layer first.
+    pub all: Vec<PathBuf>,
 }
 
 struct Layer {
@@ -62,6 +64,7 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
     };
     let mut merged = Tree::empty_map(&top.tree.origin);
     let is_layered = layers.len() > 1;
+    let all = layers.iter().map(|layer| layer.file.clone()).collect();
     for Layer { file, mut tree } in layers {
         if let Some(prefix) = relative_path(parent(main), parent(&file)) {
             rebase(&mut tree, &prefix, parent(&file));
@@ -89,6 +92,7 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
         tree: merged,
         main: main.clone(),
         is_layered,
+        all,
     }))
 }
 

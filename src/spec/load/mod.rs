@@ -65,7 +65,9 @@ impl Layers {
         if self.strict {
             report.warnings().make_fatal();
         }
-        let (mut tree, file, is_layered) = match files::read(&self.files()?, self.is_listed)? {
+        let files = files::read(&self.files()?, self.is_listed)?;
+        let layer_files = files.iter().flat_map(|files| files.all.clone()).collect();
+        let (mut tree, file, is_layered) = match files {
             Some(files) => (files.tree, Some(files.main), files.is_layered),
             None => (empty_spec(), None, false),
         };
@@ -88,6 +90,7 @@ impl Layers {
         let mut spec = Spec::from_tree(tree, dir, faults)?;
         spec.file = file;
         spec.is_layered = is_layered;
+        spec.layer_files = layer_files;
         spec.needs_no_secrets = secrets == Secrets::NotNeeded;
         var_files.review(&spec, report)?;
         if self.inventory.is_some() {

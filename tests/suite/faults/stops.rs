@@ -14,7 +14,13 @@ use super::{
 use crate::support::{Project, Run, rehearsal};
 
 /// These files describe an image. Each may be absent, but must never describe another image.
-const RECORDS: [&str; 3] = [".sha256", ".manifest.json", ".cdx.json"];
+const RECORDS: [&str; 5] = [
+    ".sha256",
+    ".manifest.json",
+    ".cdx.json",
+    ".spdx.json",
+    ".intoto.json",
+];
 
 /// The digest of each output, by its name.
 type Outputs = BTreeMap<String, String>;

@@ -3,6 +3,7 @@
 mod base;
 pub mod earlier;
 mod equipment;
+pub mod go_programs;
 pub mod linux;
 pub mod os_release;
 pub mod packages;

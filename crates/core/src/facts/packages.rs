@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-pub use self::package::Package;
+pub use self::package::{Package, SourcePackage};
 use super::os_release::OsRelease;
 use crate::digest::Digest;
 use crate::platform::Os;
@@ -22,6 +22,8 @@ pub struct Installed {
     pub packages: Vec<Package>,
     /// Why the packages could not be listed.
     pub gap: Option<String>,
+    /// The Go programs beside the packages, if the image was searched for them.
+    pub go_programs: Option<crate::go::FoundPrograms>,
 }
 
 impl Installed {
@@ -31,6 +33,7 @@ impl Installed {
             release: "unknown".into(),
             packages: Vec::new(),
             gap: Some(format!("nodebake cannot list those of {os}")),
+            go_programs: None,
         }
     }
 
@@ -52,6 +55,7 @@ impl Installed {
             release: field("VERSION_ID", "unknown"),
             packages,
             gap,
+            go_programs: None,
         }
     }
 
@@ -117,14 +121,27 @@ fn package(kind: &'static str, stanza: &str, keys: [&str; 3]) -> Option<Package>
     let provides = field(stanza, "Provides:")
         .into_iter()
         .flat_map(|list| list.split(','));
+    let version = version?;
+    // dpkg writes `NAME` or `NAME (VERSION)`, and apk only a name.
+    let source = field(stanza, "Source:").or(field(stanza, "o:"));
+    let source = source.map(|source| {
+        let (name, own_version) = source.split_once(" (").unwrap_or((source, &version));
+        SourcePackage {
+            name: name.to_owned(),
+            version: own_version.trim_end_matches(')').to_owned(),
+        }
+    });
     Some(Package {
         provides: provides
             .filter_map(|item| Some(item.split_whitespace().next()?.into()))
             .collect(),
         kind,
         name: name?,
-        version: version?,
+        version,
         epoch: None,
         arch: arch?,
+        source,
+        vendor: field(stanza, "Maintainer:").map(str::to_owned),
+        module: None,
     })
 }

@@ -28,6 +28,11 @@ pub struct Plan {
     pub readers: Readers,
     /// The version of each Kubernetes program that the spec supplies, if it can be read from the program.
     pub releases: BTreeMap<ImagePath, crate::version::Version>,
+    /// The upstream project of each program that has one, as a Go module. Its version is the one that
+    /// was downloaded, or that the spec states.
+    pub upstreams: BTreeMap<ImagePath, crate::go::Module>,
+    /// The downloads other than packages, each by its file or folder in the cache.
+    pub downloads: BTreeMap<PathBuf, super::DownloadOrigin>,
     /// The regular files of the base that entries replace, by the entries' paths.
     pub replaces: BTreeSet<ImagePath>,
     /// Whether the tags have left out a step that places a certificate, a key or a token.
@@ -62,6 +67,8 @@ impl Plan {
             packages: BTreeMap::new(),
             readers: Readers::default(),
             releases: BTreeMap::new(),
+            upstreams: BTreeMap::new(),
+            downloads: BTreeMap::new(),
             replaces: BTreeSet::new(),
             lacks_credentials: false,
         }

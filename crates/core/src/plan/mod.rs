@@ -11,6 +11,7 @@ mod entries;
 mod images;
 mod invariants;
 mod on_change;
+mod origins;
 mod outline;
 mod packages;
 mod pods;
@@ -33,6 +34,7 @@ pub use invariants::{
     Barrier, Invariants, RunningProgram, least_etcd_patch_for_upgrade, version_number,
 };
 pub use on_change::{Effect, OnChange};
+pub use origins::{DownloadOrigin, public_url};
 pub use outline::{Outline, PartialContent, Reference, Syntax, UnknownPart, Unresolved};
 pub use packages::{
     LOCKED_PACKAGES, MissingRequirement, PackageFile, PackageRequest, PackageSet, Packages, Remedy,

@@ -1,10 +1,11 @@
 //! Reads rpm's SQLite database, whose rows are package headers.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Package;
+use super::package::{Package, SourcePackage};
 use crate::rootfs::ReadFs;
 
 const DATABASE: &str = "rpmdb.sqlite";
@@ -12,8 +13,14 @@ const NAME: u32 = 1000;
 const VERSION: u32 = 1001;
 const RELEASE: u32 = 1002;
 const EPOCH: u32 = 1003;
+const VENDOR: u32 = 1011;
 const ARCH: u32 = 1022;
+const SOURCE_RPM: u32 = 1044;
 const PROVIDES: u32 = 1047;
+const FOLDER_INDEXES: u32 = 1116;
+const FILE_NAMES: u32 = 1117;
+const FOLDERS: u32 = 1118;
+const MODULE: u32 = 5096;
 
 /// Copies the image's database into `dir`, and returns the copy's path. `None` if it has none.
 pub fn copy_database(fs: &dyn ReadFs, dir: &Path) -> Result<Option<PathBuf>> {
@@ -32,6 +39,27 @@ pub fn copy_database(fs: &dyn ReadFs, dir: &Path) -> Result<Option<PathBuf>> {
 }
 
 pub(super) fn packages(fs: &dyn ReadFs) -> Result<Option<Vec<Package>>> {
+    read_each(fs, package)
+}
+
+/// Returns the paths in the packages of one vendor.
+pub fn paths_from(fs: &dyn ReadFs, vendor: &str) -> Result<BTreeSet<String>> {
+    let lists = read_each(fs, |header| {
+        header.text(VENDOR).filter(|own| own == vendor)?;
+        let folders = header.texts(FOLDERS)?;
+        let indexes = header.value(FOLDER_INDEXES)?.chunks_exact(4);
+        let path = |(name, index): (String, &[u8])| {
+            let folder = folders.get(usize::try_from(number(index, 0)?).ok()?)?;
+            Some(format!("{folder}{name}"))
+        };
+        let names = header.texts(FILE_NAMES)?.into_iter();
+        Some(names.zip(indexes).filter_map(path).collect::<Vec<_>>())
+    })?;
+    Ok(lists.into_iter().flatten().flatten().collect())
+}
+
+/// Returns what `read` makes of each header, or `None` if the image has no database.
+fn read_each<T>(fs: &dyn ReadFs, read: impl Fn(&Header) -> Option<T>) -> Result<Option<Vec<T>>> {
     let dir = tempfile::tempdir()?;
     let Some(database) = copy_database(fs, dir.path())? else {
         return Ok(None);
@@ -43,7 +71,10 @@ pub(super) fn packages(fs: &dyn ReadFs) -> Result<Option<Vec<Package>>> {
         false,
     )?;
     let mut query = connection.prepare("SELECT blob FROM Packages")?;
-    let packages = query.query_map([], |row| Ok(package(&row.get::<_, Vec<u8>>(0)?)))?;
+    let packages = query.query_map([], |row| {
+        let bytes = row.get::<_, Vec<u8>>(0)?;
+        Ok(Header::parse(&bytes).and_then(|header| read(&header)))
+    })?;
     Ok(Some(
         packages
             .filter_map(Result::transpose)
@@ -52,32 +83,67 @@ pub(super) fn packages(fs: &dyn ReadFs) -> Result<Option<Vec<Package>>> {
 }
 
 /// A header is two counts, an index of 16-byte entries (tag, type, offset, count), and their data.
-/// Signing keys are stored as packages without an architecture, and so are left out.
-fn package(header: &[u8]) -> Option<Package> {
-    let number =
-        |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-    let (index, data) = header
-        .get(8..)?
-        .split_at_checked(usize::try_from(number(header, 0)?).ok()?.checked_mul(16)?)?;
-    let entry = |tag| {
-        index
-            .chunks_exact(16)
-            .find(|entry| number(entry, 0) == Some(tag))
-    };
-    let value = |tag| data.get(usize::try_from(number(entry(tag)?, 8)?).ok()?..);
-    let texts = |tag| {
-        let count = usize::try_from(number(entry(tag)?, 12)?).ok()?;
-        let texts = value(tag)?.split(|byte| *byte == 0).take(count);
+struct Header<'a> {
+    index: &'a [u8],
+    data: &'a [u8],
+}
+
+impl<'a> Header<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let index_bytes = usize::try_from(number(bytes, 0)?).ok()?.checked_mul(16)?;
+        let (index, data) = bytes.get(8..)?.split_at_checked(index_bytes)?;
+        Some(Self { index, data })
+    }
+
+    fn entry(&self, tag: u32) -> Option<&[u8]> {
+        let mut entries = self.index.chunks_exact(16);
+        entries.find(|entry| number(entry, 0) == Some(tag))
+    }
+
+    /// The data from the start of the tag's value on.
+    fn value(&self, tag: u32) -> Option<&[u8]> {
+        let offset = usize::try_from(number(self.entry(tag)?, 8)?).ok()?;
+        self.data.get(offset..)
+    }
+
+    fn texts(&self, tag: u32) -> Option<Vec<String>> {
+        let count = usize::try_from(number(self.entry(tag)?, 12)?).ok()?;
+        let texts = self.value(tag)?.split(|byte| *byte == 0).take(count);
         let texts = texts.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        Some(texts.collect::<Vec<_>>())
-    };
-    let text = |tag| texts(tag)?.into_iter().next();
+        Some(texts.collect())
+    }
+
+    fn text(&self, tag: u32) -> Option<String> {
+        self.texts(tag)?.into_iter().next()
+    }
+}
+
+fn number(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Signing keys are stored as packages without an architecture, and so are left out.
+fn package(header: &Header) -> Option<Package> {
     Some(Package {
         kind: "rpm",
-        name: text(NAME)?,
-        version: format!("{}-{}", text(VERSION)?, text(RELEASE)?),
-        epoch: value(EPOCH).and_then(|bytes| number(bytes, 0)),
-        arch: text(ARCH)?,
-        provides: texts(PROVIDES).unwrap_or_default(),
+        name: header.text(NAME)?,
+        version: format!("{}-{}", header.text(VERSION)?, header.text(RELEASE)?),
+        epoch: header.value(EPOCH).and_then(|bytes| number(bytes, 0)),
+        arch: header.text(ARCH)?,
+        provides: header.texts(PROVIDES).unwrap_or_default(),
+        source: header.text(SOURCE_RPM).and_then(|file| source(&file)),
+        vendor: header.text(VENDOR),
+        module: header.text(MODULE),
+    })
+}
+
+/// Reads a file name of the form `NAME-VERSION-RELEASE.src.rpm`.
+fn source(file: &str) -> Option<SourcePackage> {
+    let (stem, _kind) = file.strip_suffix(".rpm")?.rsplit_once('.')?;
+    let (rest, release) = stem.rsplit_once('-')?;
+    let (name, version) = rest.rsplit_once('-')?;
+    Some(SourcePackage {
+        name: name.to_owned(),
+        version: format!("{version}-{release}"),
     })
 }
