@@ -114,7 +114,7 @@ test-bases:
 
 test-release:
 	$(SETUP)
-	$(SETUP) container
+	$(SETUP) container scanners
 	TIER=release $(SLOW)
 
 test-laws:

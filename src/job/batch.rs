@@ -27,6 +27,7 @@ pub struct NodeGroup<'a> {
     pub base: PathBuf,
     /// The size to which the disks grow, if they are not to keep the base's.
     pub size: Option<u64>,
+    pub recipe: provenance::Recipe,
     pub engine: EngineName,
     /// The base's facts, if the group is baked once more by itself. Planned nodes borrow them until
     /// they are published, long after the base is closed.
@@ -104,6 +105,16 @@ impl<'a> Batch<'a> {
     pub fn jobs_with_clusters(&self) -> impl Iterator<Item = (&Job<'a>, &ClusterRun<'a>)> {
         (self.groups.iter())
             .flat_map(|GroupJobs { group, jobs }| jobs.iter().map(|job| (job, group.cluster)))
+    }
+
+    /// Each job as its provenance needs it.
+    pub fn baked(&self) -> Vec<(ResolvedNode<'_>, &provenance::Recipe)> {
+        let groups = self.groups.iter();
+        groups
+            .flat_map(|GroupJobs { group, jobs }| {
+                jobs.iter().map(|job| (job.made(), &group.recipe))
+            })
+            .collect()
     }
 
     /// The output paths of each job.

@@ -12,6 +12,7 @@ pub mod document;
 pub mod error;
 pub mod executable;
 pub mod facts;
+pub mod go;
 pub mod oci;
 pub mod plan;
 pub mod platform;

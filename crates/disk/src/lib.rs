@@ -31,6 +31,7 @@ pub mod qemu_img;
 mod qemu_nbd;
 mod resize2fs;
 mod sharing;
+mod shipped;
 mod signatures;
 mod size;
 mod superblock;

@@ -17,6 +17,7 @@ pub use addons::Addons;
 pub use downloaded::Downloaded;
 pub use local::{LocalArtifacts, ReadArtifacts};
 pub use packages::{PackageChooser, check_missing_packages, guess_locked};
+pub use releases::released_file;
 pub use resolver::Resolver;
 pub use seal::{Resolved, ResolvedNode, seal};
 pub use user_files::place_user_files;

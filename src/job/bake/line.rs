@@ -12,6 +12,7 @@ use super::attempts::by_base;
 use super::names::PlatformNames;
 use crate::fetch::CacheMode;
 use crate::job::batch::NodeGroup;
+use crate::job::provenance::Recipe;
 use crate::job::{
     ClusterRun, Clusters, FailedClusters, Loaded, Outcome, Project, Selection, Summary,
 };
@@ -90,6 +91,11 @@ impl Bake {
         let outputs = own_options.checked_outputs(&nodes, report)?;
         let mut outputs: BTreeMap<_, _> = names.iter().map(String::as_str).zip(outputs).collect();
         let engine = self.disk.engine.or(project.cluster.spec.engine);
+        let recipe = if self.no_provenance {
+            Recipe::default()
+        } else {
+            Recipe::read(&project.cluster.spec, &cluster.inputs, report)?
+        };
         let mut groups = Vec::new();
         for (base, size, loaded) in checked {
             let loaded = loaded.on_base(&base)?.with_addons(CacheMode::Use)?;
@@ -102,6 +108,7 @@ impl Bake {
                 loaded,
                 base: base.file(project, CacheMode::Use, report)?,
                 size,
+                recipe: recipe.on_base(base.download()),
                 engine: engine.unwrap_or(EngineName::Guestfs),
                 facts_when_alone: OnceCell::new(),
             });

@@ -6,6 +6,7 @@ use anyhow::{Context, Error, Result};
 use indicatif::HumanBytes;
 use nodebake_core::error::refuse;
 use nodebake_core::facts::{BaseFacts, Facts};
+use nodebake_core::go::FoundPrograms;
 use nodebake_core::platform::Os;
 use nodebake_core::publish::Drafts;
 use nodebake_core::report::Reporter;
@@ -72,10 +73,11 @@ impl<'a> BaseBake<'a, '_> {
         let machines = machines(&batch, facts);
         let room = exporter.check_room(&opened.copy.bare(), &added_bytes(&batch, facts), &machines);
         let exported = room.and_then(|()| {
+            let programs = self.base_programs(&mut opened)?;
             let exported = self
                 .write(opened, facts, &batch)
                 .and_then(|disks| exporter.export(disks, &machines, self.report))
-                .and_then(|exported| self.provenance(exported, &batch, &drafts));
+                .and_then(|exported| self.provenance(exported, &programs, &batch, &drafts));
             // Inputs are read in place, so a changed input is reported first: it may have caused
             // the other errors.
             let unchanged = self.base.check_unchanged();
@@ -231,12 +233,32 @@ impl<'a> BaseBake<'a, '_> {
         Ok(())
     }
 
-    fn provenance(&self, exported: Exported, batch: &Batch, drafts: &Drafts) -> Result<Exported> {
+    /// Lists the base's Go programs for the SBOMs.
+    fn base_programs(&self, opened: &mut OpenBase) -> Result<FoundPrograms> {
+        if self.options.no_provenance {
+            return Ok(FoundPrograms::default());
+        }
+        let search = provenance::BaseSearch {
+            base: self.base,
+            engine: self.first.engine,
+            cache: self.options.inputs.fetch.cache_dir().ok(),
+            digests: &self.first.loaded.project.digests,
+        };
+        search.run(opened, self.report)
+    }
+
+    fn provenance(
+        &self,
+        exported: Exported,
+        programs: &FoundPrograms,
+        batch: &Batch,
+        drafts: &Drafts,
+    ) -> Result<Exported> {
         if !self.options.no_provenance {
             let digests = &self.first.loaded.project.digests;
             let measure = self.base.measure(digests, self.report.cancellation())?;
-            let made: Vec<_> = batch.jobs().map(Job::made).collect();
-            let base = (self.base, measure);
+            let made = batch.baked();
+            let base = (self.base, measure, programs);
             provenance::draft(base, &made, &batch.sources, &exported, drafts, self.report)?;
         }
         Ok(exported)

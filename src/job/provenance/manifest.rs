@@ -1,16 +1,14 @@
 //! The bake manifest: inputs, steps and files.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::Result;
 use nodebake_core::digest::Digest;
-use nodebake_core::plan::{Action, Description, Digests, Entry, HostFile, Plan};
+use nodebake_core::plan::{Action, Description, DownloadOrigin, Entry, Plan};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::baked::{Bake, BakedImage};
-use crate::node::inputs::host::file_name;
+use super::baked::{Bake, BakedImage, Named};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -28,14 +26,7 @@ struct Manifest<'a> {
 struct Inputs {
     base: Named,
     files: Vec<Named>,
-}
-
-/// A file in the manifest. Its folder is specific to the machine that baked it, and so is left out.
-#[derive(Serialize)]
-struct Named {
-    name: String,
-    digest: Digest,
-    size: u64,
+    downloads: BTreeSet<DownloadOrigin>,
 }
 
 #[derive(Serialize)]
@@ -50,25 +41,8 @@ struct Listed<'a> {
 
 pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
     let BakedImage { node, plan, .. } = *image;
-    let file = |path: &Path| {
-        let name = file_name(path);
-        let (digest, size) = bake.measure_of(path)?.clone();
-        Ok(Named { name, digest, size })
-    };
-    let source = |source: &HostFile| {
-        Ok(Named {
-            name: plan.name_of(source),
-            digest: bake.sources.of_file(source)?,
-            size: source.size,
-        })
-    };
-    let sources = plan
-        .actions()
-        .filter(|action| !action.is_secret())
-        .flat_map(Action::host_files);
-    let sources: BTreeSet<_> = sources.collect();
     let created = time::OffsetDateTime::from_unix_timestamp(bake.seconds.try_into()?)?;
-    let platform = node.listing(plan, created);
+ let platform = node.listing(plan, created);
     let head = json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),
@@ -84,19 +58,17 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
         },
         "platform": platform,
         "firmware": image.firmware,
-        "output": file(image.path)?,
+        "output": bake.named(image.path)?,
         "holdsSecrets": plan.holds_secrets(),
-        "shared": bake.shared.iter().map(|layer| file(layer)).collect::<Result<Vec<_>>>()?,
+        "shared": bake.shared.iter().map(|layer| bake.named(layer)).collect::<Result<Vec<_>>>()?,
         "steps": plan.steps(),
     });
     let inputs = Inputs {
-        base: file(bake.base)?,
-        files: sources.into_iter().map(source).collect::<Result<_>>()?,
+        base: bake.base_of(image)?,
+        files: bake.sources_of(plan)?,
+        downloads: image.downloads(),
     };
-    let entries = plan
-        .entries
-        .iter()
-        .map(|entry| describe(plan, entry, bake.sources));
+    let entries = plan.entries.iter().map(|entry| describe(bake, plan, entry));
     let entries = entries.collect::<Result<_>>()?;
     Ok(serde_json::to_string_pretty(&Manifest {
         head,
@@ -107,18 +79,18 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
 
 /// Describes one entry of the Plan. A secret gets no digest, as a short secret could be guessed
 /// from its digest.
-fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<Listed<'a>> {
+fn describe<'a>(bake: &Bake, plan: &Plan, entry: &'a Entry) -> Result<Listed<'a>> {
     let mut description = Description::of(entry);
     let mut measure = None;
     match &entry.action {
         action if action.is_secret() => description.detail.clear(),
         Action::File { content, .. } => {
             description.detail.clear();
-            measure = Some((digests.of(content)?, content.size()));
+            measure = Some((bake.sources.of(content)?, content.size()));
         }
         Action::Packages(files) | Action::Prepare { inputs: files, .. } => {
-            let names: Vec<_> = files.iter().map(|file| plan.name_of(file)).collect();
-            description.detail = names.join(" ");
+            let names = files.iter().map(|file| Ok(bake.source(plan, file)?.name));
+            description.detail = names.collect::<Result<Vec<_>>>()?.join(" ");
         }
         _ => {}
     }

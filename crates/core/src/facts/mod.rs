@@ -4,6 +4,7 @@ mod base;
 pub mod distributions;
 pub mod earlier;
 mod equipment;
+pub mod go_programs;
 pub mod linux;
 pub mod modules_package;
 pub mod os_release;

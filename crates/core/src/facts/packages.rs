@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-pub use self::package::Package;
 use super::distributions::{Distribution, ImageLabel};
+pub use self::package::{Package, SourcePackage};
 use super::os_release::OsRelease;
 use super::units::Units;
 use crate::digest::Digest;
@@ -30,6 +30,8 @@ pub struct Installed {
     pub codename: Option<String>,
     /// The systemd units, or `None` if they could not be listed.
     pub units: Option<Units>,
+    /// The Go programs beside the packages, if the image was searched for them.
+    pub go_programs: Option<crate::go::FoundPrograms>,
 }
 
 impl Installed {
@@ -42,6 +44,7 @@ impl Installed {
             gap: Some(format!("nodebake cannot list those of {os}")),
             codename: None,
             units: None,
+            go_programs: None,
         }
     }
 
@@ -66,6 +69,7 @@ impl Installed {
             gap,
             codename: Some(field("VERSION_CODENAME", "")).filter(|name| !name.is_empty()),
             units: Units::read(fs).ok(),
+            go_programs: None,
         }
     }
 
@@ -136,14 +140,27 @@ fn package(kind: &'static str, stanza: &str, keys: [&str; 3]) -> Option<Package>
     let provides = field(stanza, "Provides:")
         .into_iter()
         .flat_map(|list| list.split(','));
+    let version = version?;
+    // dpkg writes `NAME` or `NAME (VERSION)`, and apk only a name.
+    let source = field(stanza, "Source:").or(field(stanza, "o:"));
+    let source = source.map(|source| {
+        let (name, own_version) = source.split_once(" (").unwrap_or((source, &version));
+        SourcePackage {
+            name: name.to_owned(),
+            version: own_version.trim_end_matches(')').to_owned(),
+        }
+    });
     Some(Package {
         provides: provides
             .filter_map(|item| Some(item.split_whitespace().next()?.into()))
             .collect(),
         kind,
         name: name?,
-        version: version?,
+        version,
         epoch: None,
         arch: arch?,
+        source,
+        vendor: field(stanza, "Maintainer:").map(str::to_owned),
+        module: None,
     })
 }
