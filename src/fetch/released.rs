@@ -47,7 +47,7 @@ impl ReleasedFile {
             url: format!("{}/{}", self.folder(mirrors), self.file),
             checksum: Some(Checksum::Listed(self.checksums(mirrors))),
             is_archive: !matches!(self.upstream, Upstream::Kubernetes | Upstream::Runc),
- is_in_files: false,
+            is_in_files: false,
         }
     }
 

@@ -3,7 +3,7 @@
 use nodebake_core::facts::distributions::{AZURE_AGENT, GOOGLE_AGENT};
 use nodebake_core::platform::Provider;
 
-use super::needs::{FIRMWARE, Need, drivers, program};
+use super::needs::{FIRMWARE, Need, amd64_drivers, drivers, program};
 
 pub struct Platform {
     /// The formats that the platform takes besides qcow2 and raw, from which any other can be exported.
@@ -75,7 +75,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Aws, Platform {
         passes_pod_addresses: false,
         formats: &["vhd", "vmdk"],
-        needs: &[CLOUD_INIT, GROWPART, drivers(&["nvme", "ena", "xen_blkfront"])],
+        needs: &[CLOUD_INIT, GROWPART, drivers(&["nvme", "ena"]), amd64_drivers(&["xen_blkfront"])],
         data_sources: &["Ec2"],
         time_server: Some("169.254.169.123"),
         credentials: Some(Credentials {
@@ -131,7 +131,7 @@ pub const PLATFORMS: [(Provider, Platform); 9] = [
     (Provider::Vsphere, Platform {
         formats: &["ova", "vmdk"],
         needs: &[
-            CLOUD_INIT, GROWPART, drivers(&["vmw_pvscsi", "vmxnet3"]),
+            CLOUD_INIT, GROWPART, drivers(&["vmxnet3"]), amd64_drivers(&["vmw_pvscsi"]),
             program("vmtoolsd", "a clone gets no user data and reports no address", ["open-vm-tools"; 2]),
         ],
         data_sources: &["VMware", "OVF"],

@@ -42,7 +42,7 @@ struct Listed<'a> {
 pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
     let BakedImage { node, plan, .. } = *image;
     let created = time::OffsetDateTime::from_unix_timestamp(bake.seconds.try_into()?)?;
- let platform = node.listing(plan, created);
+    let platform = node.listing(plan, created);
     let head = json!({
         "version": FORMAT_VERSION,
         "nodebake": env!("CARGO_PKG_VERSION"),

@@ -50,7 +50,7 @@ pub fn draft(
             record,
             recipe,
             path: &image.draft.output,
- firmware: image.firmware,
+            firmware: image.firmware,
             installed: image.packages.as_deref(),
         }
     });

@@ -1,6 +1,6 @@
 //! The facts about a node that decide which needs it has.
 
-use nodebake_core::platform::Provider;
+use nodebake_core::platform::{Arch, Provider};
 
 use crate::release::Version;
 use crate::spec::{ProxyMode, Runtime};
@@ -9,6 +9,8 @@ use crate::spec::{ProxyMode, Runtime};
 #[derive(Clone, Copy)]
 pub struct Duties<'a> {
     pub version: &'a Version,
+    /// This is `None` for an image whose architecture is not known.
+    pub arch: Option<Arch>,
     pub is_kubeadm: bool,
     pub is_generic: bool,
     pub runtime: Runtime,

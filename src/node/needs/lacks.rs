@@ -32,6 +32,7 @@ impl Duties<'_> {
             .flat_map(|provider| Platform::of(*provider).needs);
         (NEEDS.iter().chain(of_platform))
             .filter(|need| need.nodes.includes(self) && need.span.contains(self.version))
+            .filter(|need| need.is_for(self.arch))
     }
 
     /// Returns the requirements that are neither in `equipment` nor in a package that `will_come`.

@@ -9,4 +9,4 @@ mod table;
 pub use duties::{Duties, SiteSettings};
 pub use removal::{Loss, loss_without};
 pub use table::{CONTAINERD_PACKAGES, NEEDS, Need, PLUGINS_PACKAGE, Thing};
-pub(super) use table::{FIRMWARE, drivers, program};
+pub(super) use table::{FIRMWARE, amd64_drivers, drivers, program};

@@ -63,6 +63,7 @@ impl<'a> Duties<'a> {
         let has_static_bootstrap = node.cluster.has_static_bootstrap();
         Self {
             version: node.version,
+            arch: Some(node.arch),
             is_kubeadm: !has_static_bootstrap,
             is_generic: spec.is_generic(),
             runtime: spec.runtime,

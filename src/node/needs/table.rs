@@ -1,5 +1,7 @@
 //! The table of needs, and how its rows are written.
 
+use nodebake_core::platform::Arch;
+
 use super::Duties;
 use crate::release::Span;
 use crate::spec::{ProxyMode, Runtime};
@@ -8,6 +10,8 @@ pub struct Need {
     pub thing: Thing,
     pub nodes: NeededBy,
     pub span: Span,
+    /// The one architecture that has this need, if the other has not.
+    arch: Option<Arch>,
     /// Whether the node surely cannot start, or a setting cannot work, without the thing.
     pub is_vital: bool,
     /// Whether only a platform asks for it, so that a bake may go on if no repository has it.
@@ -17,6 +21,12 @@ pub struct Need {
     /// The packages that hold it in the Debian and Red Hat families, or else empty. A
     /// distribution's own row may name another, and names those for modules and firmware.
     pub packages: [&'static str; 2],
+}
+
+impl Need {
+    pub fn is_for(&self, arch: Option<Arch>) -> bool {
+        self.arch.zip(arch).is_none_or(|(own, other)| own == other)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, derive_more::Display)]
@@ -117,6 +127,7 @@ const fn need(
         thing,
         nodes,
         span,
+        arch: None,
         is_vital,
         is_optional: false,
         effect,
@@ -129,6 +140,7 @@ const fn of_platform(thing: Thing, effect: &'static str, packages: [&'static str
         thing,
         nodes: ALL,
         span: Span::ALL,
+        arch: None,
         is_vital: USEFUL,
         is_optional: true,
         effect,
@@ -148,6 +160,14 @@ pub const fn program(
 pub const fn drivers(names: &'static [&'static str]) -> Need {
     let effect = "some of the platform's machines find no disk or network";
     of_platform(Thing::Modules(names), effect, BY_ROW)
+}
+
+/// Drivers for devices that only the platform's amd64 machines have.
+pub const fn amd64_drivers(names: &'static [&'static str]) -> Need {
+    Need {
+        arch: Some(Arch::Amd64),
+        ..drivers(names)
+    }
 }
 
 pub const FIRMWARE: Need = of_platform(Thing::Firmware, "some network cards do not start", BY_ROW);

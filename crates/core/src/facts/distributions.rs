@@ -71,7 +71,8 @@ pub struct VmwareGuest {
 impl VmwareGuest {
     pub const OTHER_LINUX: Self = Self {
         cim_id: 100,
-        on_amd64: "other4xLinux64Guest", on_arm64: "arm-other5xlinux-64",
+        on_amd64: "other4xLinux64Guest",
+        on_arm64: "arm-other5xlinux-64",
     };
 }
 
@@ -97,7 +98,8 @@ const DEBIAN: Distribution = Distribution {
     has_dotted_releases: false,
     vmware_guest: VmwareGuest {
         cim_id: 96,
-        on_amd64: "debian10_64Guest", on_arm64: "arm-debian12-64",
+        on_amd64: "debian10_64Guest",
+        on_arm64: "arm-debian12-64",
     },
 };
 
@@ -112,7 +114,8 @@ const UBUNTU: Distribution = Distribution {
     has_dotted_releases: true,
     vmware_guest: VmwareGuest {
         cim_id: 94,
-        on_amd64: "ubuntu64Guest", on_arm64: "arm-ubuntu-64",
+        on_amd64: "ubuntu64Guest",
+        on_arm64: "arm-ubuntu-64",
     },
     ..DEBIAN
 };
@@ -138,7 +141,8 @@ const ENTERPRISE_LINUX: Distribution = Distribution {
     has_dotted_releases: false,
     vmware_guest: VmwareGuest {
         cim_id: 80,
-        on_amd64: "rhel8_64Guest", on_arm64: "arm-rhel9-64",
+        on_amd64: "rhel8_64Guest",
+        on_arm64: "arm-rhel9-64",
     },
 };
 

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-use super::distributions::{Distribution, ImageLabel};
 pub use self::package::{Package, SourcePackage};
+use super::distributions::{Distribution, ImageLabel};
 use super::os_release::OsRelease;
 use super::units::Units;
 use crate::digest::Digest;

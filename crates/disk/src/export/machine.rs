@@ -6,7 +6,6 @@ use nodebake_core::platform::{Arch, Os, Provider};
 
 use crate::{Firmware, View, partitions};
 
-
 pub struct Machine {
     pub os: Os,
     pub arch: Arch,

@@ -1,6 +1,6 @@
 //! Checks that the operating system has what the node needs, by the same table that `bake` uses.
 
-use nodebake_core::facts::Equipment;
+use nodebake_core::facts::{Equipment, Facts};
 use nodebake_core::plan::MissingRequirement;
 use nodebake_core::platform::OsFamily;
 
@@ -50,7 +50,9 @@ fn lacks(survey: &Survey, vital: bool) -> Outcome {
             equipment.add_plugins_in(fs, dir)?;
         }
     }
-    let duties = survey.duties.map_or_else(|| duties_of_image(survey), Ok)?;
+    let duties = survey
+        .duties
+        .map_or_else(|| duties_of_image(survey, facts), Ok)?;
     // The `provider` check covers what the platform needs.
     let duties = Duties {
         provider: None,
@@ -73,7 +75,7 @@ pub fn finding(lack: MissingRequirement) -> Finding {
 }
 
 /// Infers the node's roles and features from an image that has no spec.
-fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
+fn duties_of_image<'a>(survey: &'a Survey, facts: &Facts) -> Result<Duties<'a>, NotRun> {
     let fs = survey.fs;
     let kubelet = survey.kubelet()?;
     let endpoint = kubelet.text("container-runtime-endpoint", "/containerRuntimeEndpoint");
@@ -85,6 +87,7 @@ fn duties_of_image<'a>(survey: &'a Survey) -> Result<Duties<'a>, NotRun> {
     let proxy = proxy.and_then(|config| serde_json::from_value(config["mode"].clone()).ok());
     Ok(Duties {
         version: survey.kubelet_version()?,
+        arch: facts.arch,
         is_kubeadm,
         is_generic: survey.is_generic()?,
         runtime: match survey.containerd() {

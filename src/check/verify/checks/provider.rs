@@ -29,6 +29,7 @@ fn provider(survey: &Survey) -> Outcome {
         let lacks = platform
             .needs
             .iter()
+            .filter(|need| need.is_for(facts.arch))
             .filter_map(|need| need.lack(&equipment, family));
         findings.extend(lacks.map(super::needs::finding));
     }

@@ -51,6 +51,7 @@ fn container_runtime(cx: &Context, facts: &Facts) -> Option<MissingRequirement> 
         effect: "the kubelet does not start",
         remedy: Remedy::Advice(advice),
         is_vital: true,
+        is_optional: false,
     })
 }
 
@@ -63,6 +64,7 @@ fn containers_feature(facts: &Facts) -> Option<MissingRequirement> {
             "run `Install-WindowsFeature Containers` in the base, and restart it",
         ),
         is_vital: false,
+        is_optional: false,
     })
 }
 
@@ -91,6 +93,7 @@ fn generalization(node: &Node, facts: &Facts) -> Option<MissingRequirement> {
         effect,
         remedy: Remedy::Advice("run `sysprep /generalize /oobe /shutdown` in the base"),
         is_vital,
+        is_optional: false,
     })
 }
 
@@ -102,5 +105,6 @@ fn cloudbase_init(node: &Node, facts: &Facts) -> Option<MissingRequirement> {
         effect: "Cluster API cannot set up a clone",
         remedy: Remedy::Advice("install it in the base"),
         is_vital: false,
+        is_optional: false,
     })
 }
