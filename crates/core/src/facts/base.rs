@@ -1,10 +1,13 @@
 //! What was found in a base, and how much of it is known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Equipment;
+use super::firewall::Firewalls;
 use super::packages::Installed;
+use super::selinux::Selinux;
+use super::units::DropIns;
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
 use crate::record::Record;
 
@@ -27,15 +30,25 @@ pub struct Facts {
     pub arch: Option<Arch>,
     pub os_family: Option<OsFamily>,
     pub init_system: Option<InitSystem>,
+    /// The network manager that the base starts, or else one that it has installed.
     pub network_manager: Option<NetworkManager>,
+    pub installed_network_managers: Vec<NetworkManager>,
+    pub starts_network_manager_service: bool,
     /// systemd-resolved is installed, enabled and not masked.
     pub systemd_resolved: bool,
-    /// The items of the base's own `net.ipv4.ip_local_reserved_ports`, such as `10250` or `8000-8010`.
-    pub reserved_ports: Vec<String>,
+    /// The last value that the base's own files give to each sysctl.
+    pub sysctls: BTreeMap<String, String>,
+    pub drop_ins: DropIns,
+    /// The path of the mask of each masked service that a node may depend on, by the unit's name.
+    pub masks: BTreeMap<String, String>,
+    pub firewalls: Firewalls,
+    pub selinux: Selinux,
     pub equipment: Equipment,
     /// The [`rootfs::BOOT_FILES`](crate::rootfs::BOOT_FILES) that give a kernel its arguments in
     /// this base.
     pub boot_files: Vec<&'static str>,
+    /// The kernel arguments in those files.
+    pub boot_arguments: BTreeSet<String>,
     pub installed: Arc<Installed>,
     /// The text of the files that nodebake replaces, by path. nodebake carries their settings over,
     /// or may need them again.
@@ -44,6 +57,8 @@ pub struct Facts {
     pub host_name: Option<String>,
     /// An installer's `01-netcfg.yaml` gives an interface a static address.
     pub has_installers_address: bool,
+    /// The network profiles that name the MAC address or the host name of the machine that built the base.
+    pub profiles_of_one_machine: Vec<String>,
     /// Whether release 0.1.0, which keeps no record, baked the image.
     pub is_baked_without_record: bool,
     pub windows_build: Option<u32>,
@@ -59,14 +74,22 @@ impl Facts {
             os_family: None,
             init_system: None,
             network_manager: None,
+            installed_network_managers: Vec::new(),
+            starts_network_manager_service: false,
             systemd_resolved: false,
-            reserved_ports: Vec::new(),
+            sysctls: BTreeMap::new(),
+            drop_ins: DropIns::default(),
+            masks: BTreeMap::new(),
+            firewalls: Firewalls::default(),
+            selinux: Selinux::default(),
             equipment: Equipment::default(),
             boot_files: Vec::new(),
+            boot_arguments: BTreeSet::new(),
             installed: Installed::unlisted(os).into(),
             settings: BTreeMap::new(),
             host_name: None,
             has_installers_address: false,
+            profiles_of_one_machine: Vec::new(),
             is_baked_without_record: false,
             windows_build: None,
             record: None,

@@ -3,17 +3,20 @@
 mod base;
 pub mod earlier;
 mod equipment;
+pub mod firewall;
 pub mod linux;
 pub mod os_release;
 pub mod packages;
 mod paths;
+pub mod selinux;
 #[cfg(test)]
 mod tests;
+pub mod units;
 
 pub use base::{BaseFacts, Facts};
 pub use equipment::{Equipment, asks_for_cgroup_v1};
-pub use linux::UNIT_DIRS;
 pub use paths::{
     CHRONY_CONFIGS, CONTAINERD_CONFIG, CONTAINERD_DROP_INS, INTERFACES, JOURNALS, NETWORK_SCRIPTS,
     RESOLVER, SYSCTL_FILE, WINDOWS_CONTAINERD_CONFIG, WINDOWS_CONTAINERD_CONFIG_OF_BASE,
 };
+pub use units::UNIT_DIRS;

@@ -113,7 +113,8 @@ fn reserved_ports_are_the_bases_last_word_and_not_nodebakes_own() {
         "etc/sysctl.d/90-hidden.conf -> /dev/null",
         "etc/sysctl.d/zz-nodebake.conf = net.ipv4.ip_local_reserved_ports=30000-32767",
     ]]);
-    assert_eq!(found.reserved_ports, ["10250", "8000-8010"]);
+    let ports = &found.sysctls["net.ipv4.ip_local_reserved_ports"];
+    assert_eq!(ports, "10250, 8000-8010");
 }
 
 #[test]

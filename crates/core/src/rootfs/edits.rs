@@ -42,6 +42,10 @@ pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
             });
             with_block(&others.collect::<Vec<_>>().concat(), &[]).ok_or_else(unended)?
         }
+        Edit::ForgetMachine => {
+            let others = lines(&old).filter(|line| !names_a_machine(line));
+            others.collect::<Vec<_>>().concat()
+        }
         Edit::Hold(names) => match with_selection(&old, names, "install", "hold") {
             (_, Some(name)) => refuse!(
                 "osPackages.hold names `{name}`, which is not installed; correct it, or add it to osPackages.install"
@@ -55,6 +59,19 @@ pub fn apply(stage: &mut Stage, path: &ImagePath, edit: &Edit) -> Result<()> {
         Edit::Truncate | Edit::AddKernelArgs(_) | Edit::DropKernelArgs(_) => old,
     };
     stage.set_bytes(path.as_path(), new)
+}
+
+/// Whether a line of an `ifcfg` file or of a NetworkManager profile holds for only one machine.
+pub fn names_a_machine(line: &[u8]) -> bool {
+    const KEYS: [&str; 5] = [
+        "HWADDR=",
+        "HOSTNAME=",
+        "DHCP_HOSTNAME=",
+        "mac-address=",
+        "dhcp-hostname=",
+    ];
+    let line = line.trim_ascii_start();
+    KEYS.iter().any(|key| line.starts_with(key.as_bytes()))
 }
 
 fn truncate(stage: &mut Stage, path: &ImagePath) -> Result<()> {
