@@ -28,5 +28,6 @@ elif ! "$is_own"; then
 fi
 check_disk
 mount -t ext4 -o nodev,nosuid "$DEVICE" "$FOLDER"
+if command -v restorecon >/dev/null; then restorecon -R "$FOLDER" || true; fi
 chmod 700 "$FOLDER"
 if [ -n "$OWNER" ]; then chown "$OWNER:$OWNER" "$FOLDER"; fi
