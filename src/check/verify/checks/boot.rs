@@ -1,9 +1,8 @@
 //! Checks that the machine will boot as the intended node.
 
 use std::net::IpAddr;
-use std::path::Path;
 
-use nodebake_core::facts::linux::UNIT_DIRS;
+use nodebake_core::facts::units::{self, UnitFile};
 use nodebake_core::rootfs::fstab;
 
 use super::{Check, Finding, NotRun, Outcome, Severity, Survey};
@@ -77,21 +76,13 @@ fn runtime(survey: &Survey) -> Outcome {
     let name = name
         .or(survey.containerd().is_ok().then_some("containerd"))
         .ok_or(NotRun::skip("the runtime is not known"))?;
-    for unit in UNIT_DIRS.map(|dir| format!("{dir}/{name}.service")) {
-        let real = survey.fs.resolve(&unit)?;
-        let found = survey.fs.find(&unit)?;
-        if real == Path::new("/dev/null") || found.as_ref().is_some_and(|(_, stat)| stat.size == 0)
-        {
-            return Ok(vec![Finding::new(
-                unit,
-                format!("masks {name}, so no pod starts"),
-            )]);
-        }
-        if found.is_some() {
-            break;
-        }
-    }
-    Ok(Vec::new())
+    Ok(match units::find(survey.fs, &format!("{name}.service"))? {
+        UnitFile::Masked(path) => vec![Finding::new(
+            path,
+            format!("masks {name}, so no pod starts"),
+        )],
+        UnitFile::Absent | UnitFile::Present(_) => Vec::new(),
+    })
 }
 
 fn mounts(survey: &Survey) -> Outcome {

@@ -1,5 +1,6 @@
 //! The named checks. Each is a value, so that the manual's table is generated from them.
 
+mod base;
 mod boot;
 mod credentials;
 mod kubelet;
@@ -34,6 +35,7 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         credentials::CHECKS,
         system::CHECKS,
         boot::CHECKS,
+        base::CHECKS,
         needs::CHECKS,
         provider::CHECKS,
         benchmark::CHECKS,

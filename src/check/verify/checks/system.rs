@@ -11,7 +11,7 @@ pub const CHECKS: &[Check] = &[
     Check {
         name: "generic-identity",
         severity: Severity::Error,
-        summary: "An image for clones holds no machine ID, host name, host key, iSCSI name, NVMe ID, private key, cloud-init state or build user's sudo rule",
+        summary: "An image for clones holds no machine ID, host name, host key, iSCSI name, NVMe ID, LVM devices file, private key, cloud-init state or build user's sudo rule",
         remedy: "Remove it as the last step of the build, or every clone will share it",
         run: identity,
     },
@@ -63,6 +63,10 @@ fn identity(survey: &Survey) -> Outcome {
         ("/etc/hostname", "a host name"),
         ("/var/lib/systemd/random-seed", "a random seed"),
         ("/etc/iscsi/initiatorname.iscsi", "an iSCSI name"),
+        (
+            "/etc/lvm/devices/system.devices",
+            "the IDs of one machine's disks",
+        ),
         ("/etc/nvme/hostid", "an NVMe host ID"),
         ("/etc/nvme/hostnqn", "an NVMe host name"),
         (

@@ -1,12 +1,13 @@
 //! Works out the kubelet's command line from its unit, its init script or its Windows start script.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nodebake_core::facts::linux::UNIT_DIRS;
+use nodebake_core::facts::units::{self, DropIns, UnitFile};
 use nodebake_core::rootfs::ReadFs;
 
+const UNIT: &str = "kubelet.service";
 const INIT_SCRIPT: &str = "/etc/init.d/kubelet";
 const TREE_SCRIPTS: [&str; 3] = [
     "/k/StartKubelet.ps1",
@@ -23,11 +24,8 @@ pub struct Service {
 }
 
 pub fn linux(fs: &dyn ReadFs) -> Result<Option<Service>> {
-    for dir in UNIT_DIRS {
-        let unit = Path::new(dir).join("kubelet.service");
-        if fs.bytes(&unit)?.is_some() {
-            return systemd(fs, unit).map(Some);
-        }
+    if let UnitFile::Present(unit) = units::find(fs, UNIT)? {
+        return systemd(fs, unit.into()).map(Some);
     }
     fs.text(INIT_SCRIPT)?
         .map(|script| sysvinit(fs, &script))
@@ -35,29 +33,22 @@ pub fn linux(fs: &dyn ReadFs) -> Result<Option<Service>> {
 }
 
 fn systemd(fs: &dyn ReadFs, unit: PathBuf) -> Result<Service> {
-    let mut drop_ins = BTreeMap::new();
-    for dir in UNIT_DIRS {
-        for file in fs.entries(format!("{dir}/kubelet.service.d"))? {
-            if file
-                .extension()
-                .is_some_and(|extension| extension == "conf")
-            {
-                drop_ins
-                    .entry(file.file_name().map(ToOwned::to_owned))
-                    .or_insert(file);
-            }
+    let drop_ins = DropIns::read(fs)?;
+    let mut unit_files = vec![unit];
+    for (path, _) in drop_ins.of(UNIT) {
+        // A masked drop-in only hides others.
+        if fs.bytes(path)?.is_some() {
+            unit_files.push(path.into());
         }
     }
-    let unit_files: Vec<_> = std::iter::once(unit)
-        .chain(drop_ins.into_values())
-        .collect();
     let mut variables = Variables::default();
     let mut environment_files = Vec::new();
     let mut command = String::new();
     for file in &unit_files {
-        let text = fs.text(file)?.unwrap_or_default().replace("\\\n", " ");
-        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
-            match (key.trim(), value.trim()) {
+        let text = fs.text(file)?.unwrap_or_default();
+        for (key, value) in units::assignments(&text) {
+            match (key.as_str(), value.as_str()) {
+                ("Environment", "") => variables = Variables::default(),
                 ("Environment", value) => split(value)
                     .iter()
                     .filter_map(|word| word.split_once('='))
@@ -81,10 +72,7 @@ fn systemd(fs: &dyn ReadFs, unit: PathBuf) -> Result<Service> {
         Some(name) => split(variables.get(name)),
         None => vec![variables.expand(&word)],
     };
-    let mut is_enabled = false;
-    for dir in UNIT_DIRS {
-        is_enabled |= fs.exists(format!("{dir}/multi-user.target.wants/kubelet.service"))?;
-    }
+    let is_enabled = units::is_enabled(fs, UNIT)?;
     Ok(Service {
         words: split(&command).into_iter().flat_map(expand).collect(),
         unit_files,

@@ -21,6 +21,7 @@ conditions! {
     KEYS: "`authorizedKeys` not kept", |node| cleans(node, Leftover::AuthorizedKeys);
     CLOUD_INIT: "`cloudInit` not kept", |node| cleans(node, Leftover::CloudInit);
     NETWORK: "`network` not kept", |node| cleans(node, Leftover::Network);
+    ENROLLMENT: "`enrollment` not kept", |node| cleans(node, Leftover::Enrollment);
     LOGS: "`logs` not kept", |node| cleans(node, Leftover::Logs);
     CORE_DUMPS: "`coreDumps` not kept", |node| cleans(node, Leftover::CoreDumps);
     SWAP_FILE: "`swapFile` not kept, and swap off", |node| cleans(node, Leftover::SwapFile) && !node.keeps_swap();
@@ -34,6 +35,20 @@ pub const STEPS: &[Step] = &[
         tags: TAGS,
         gate: Gate::when(&[LINUX, USER]),
         run: users,
+    },
+    Step {
+        name: "sysprep-devices",
+        summary: "Removes LVM's and blkid's lists of the disks that the base was built on",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX]),
+        run: |_, out| remove(out, DEVICE_LISTS),
+    },
+    Step {
+        name: "sysprep-enrollment",
+        summary: "Removes the build machine's identity with Red Hat, Ubuntu Pro, Kerberos, FreeIPA, Samba, Puppet and Salt",
+        tags: TAGS,
+        gate: Gate::when(&[LINUX, GENERIC, ENROLLMENT]),
+        run: |_, out| remove(out, ENROLLMENTS),
     },
     Step {
         name: "sysprep-authorized-keys",
@@ -51,14 +66,14 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "sysprep-network",
-        summary: "Removes DHCP leases, the build machine's name in `/etc/hosts`, and the network files that cloud-init or an installer generated",
+        summary: "Removes DHCP leases, the build machine's name and MAC addresses, and the network files that cloud-init or an installer generated",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC, NETWORK]),
         run: network,
     },
     Step {
         name: "sysprep-secrets",
-        summary: "Removes systemd's credential key and the installer's answers",
+        summary: "Removes systemd's credential key, the installer's answers and the backups of the account files",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC]),
         run: |cx, out| {
@@ -84,7 +99,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "sysprep-logs",
-        summary: "Empties the logs, and removes rotated ones, the journal and shell histories",
+        summary: "Empties the logs, and removes rotated ones, the journal, local mail and shell histories",
         tags: TAGS,
         gate: Gate::when(&[LINUX, GENERIC, LOGS]),
         run: logs,
@@ -96,6 +111,30 @@ pub const STEPS: &[Step] = &[
         gate: Gate::when(&[LINUX, GENERIC, CACHES]),
         run: |_, out| remove(out, CACHE_FILES),
     },
+];
+
+/// LVM ignores each disk whose serial number its devices file does not list, and without the file it scans them all.
+const DEVICE_LISTS: Removals = &[
+    ("/etc/lvm/devices", &["system.devices", "backup/*"]),
+    ("/etc", &["blkid.tab*", "blkid/blkid.tab*"]),
+];
+
+/// The keys and IDs by which a service knows one machine. Clones that shared them would pass for that machine.
+const ENROLLMENTS: Removals = &[
+    ("/etc/pki", &["{consumer,entitlement}/*"]),
+    ("/etc/sysconfig/rhn", &["systemid", "osad-auth.conf"]),
+    ("/etc/insights-client", &["machine-id", ".registered"]),
+    (
+        "/var/lib/ubuntu-advantage",
+        &["machine-token.json", "private/machine-token.json"],
+    ),
+    ("/etc", &["krb5.keytab", "ipa/default.conf"]),
+    ("/var/lib/ipa-client", &["sysrestore/*"]),
+    ("/var/lib/sss", &["{db,mc}/*"]),
+    ("/var/lib/samba", &["private/secrets.?db"]),
+    ("/var/lib/puppet", &["ssl"]),
+    ("/etc/puppetlabs/puppet", &["ssl"]),
+    ("/etc/salt", &["minion_id", "pki/minion/minion.{pem,pub}"]),
 ];
 
 const AUTHORIZED_KEYS: Removals = &[
@@ -140,18 +179,24 @@ const GENERATED_NETWORK: Removals = &[
 /// The secrets that a base may hold. An installer's answers include the build user's password hash.
 const SECRETS: Removals = &[
     ("/var/lib/systemd", &["credential.secret"]),
-    ("/root", &["anaconda-ks.cfg", "original-ks.cfg"]),
+    ("/root", &["{anaconda,initial-setup,original}-ks.cfg"]),
+    ("/etc", &["{passwd,shadow,group,gshadow,subuid,subgid}-"]),
     ("/var/log", &["anaconda", "installer"]),
 ];
 
 const DUMPS: Removals = &[
     ("/var/lib", &["{systemd,apport}/coredump/*"]),
-    ("/var", &["crash/*", "spool/abrt/*"]),
+    ("/var", &["crash/*", "log/dump/*", "spool/abrt/*"]),
 ];
 
 const LOG_FILES: Removals = &[
     ("/var/log", &["{containers,journal,pods}/*"]),
-    ("/root", &[".*_history"]),
+    ("/var", &["mail/*", "spool/mail/*", "account/pacct?*"]),
+    ("/var/lib", &["logrotate.status", "logrotate/*status"]),
+    (
+        "/root",
+        &[".*_history", "anaconda-post.log", "install.log*"],
+    ),
     ("/home", &["*/.*_history"]),
 ];
 
@@ -166,6 +211,7 @@ const CACHE_FILES: Removals = &[
     ("/var/cache/apt", &["*.bin", "archives/*.deb"]),
     ("/var/lib/apt/lists", &["*_*"]),
     ("/var/cache", &["{dnf,libdnf5,tdnf,yum,zypp}/*"]),
+    ("/var/lib", &["rpm/__db.*", "yum/uuid"]),
     ("/tmp", &["*"]),
     ("/var/tmp", &["*"]),
 ];
@@ -190,15 +236,21 @@ fn network(cx: &Context, out: &mut Builder) -> Result<()> {
     {
         out.remove("/etc/netplan", ["01-netcfg.yaml"])?;
     }
-    let is_a_file = out
-        .outline
-        .claims()
-        .any(|claim| claim.path.as_str() == "/etc/hosts");
-    if is_a_file {
-        Ok(())
-    } else {
-        out.clean_file("/etc/hosts", Edit::ForgetName)
+    let facts = cx.node.base.known();
+    let profiles = facts
+        .into_iter()
+        .flat_map(|facts| &facts.profiles_of_one_machine);
+    let edits = profiles.map(|path| (path.as_str(), Edit::ForgetMachine));
+    for (path, edit) in edits.chain([("/etc/hosts", Edit::ForgetName)]) {
+        let is_written = out
+            .outline
+            .claims()
+            .any(|claim| claim.path.as_str() == path);
+        if !is_written {
+            out.clean_file(path, edit)?;
+        }
     }
+    Ok(())
 }
 
 fn swap_files(_: &Context, out: &mut Builder) -> Result<()> {
