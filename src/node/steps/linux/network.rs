@@ -8,6 +8,7 @@ use nodebake_core::platform::{InitSystem, NetworkManager, OsFamily};
 use serde_json::json;
 
 use super::devices::{Device, devices};
+use super::system::forwards_ipv6;
 use super::{install_script, interfaces};
 use crate::node::Node;
 use crate::node::steps::Entries;
@@ -16,8 +17,19 @@ use crate::node::steps::when::LINUX;
 use crate::node::steps::{Builder, Context, Gate, Step};
 use crate::spec::Network;
 
+/// The packages that bring a network manager, in either family.
+const MANAGER_PACKAGES: [(NetworkManager, &str); 6] = [
+    (NetworkManager::Networkd, "systemd-networkd"),
+    (NetworkManager::Nm, "NetworkManager"),
+    (NetworkManager::Nm, "network-manager"),
+    (NetworkManager::Ifupdown, "ifupdown"),
+    (NetworkManager::Ifupdown, "ifupdown2"),
+    (NetworkManager::NetworkScripts, "network-scripts"),
+];
+
 conditions! {
     HAS_NETWORK: "`network` set", |node| node.spec.network.is_some();
+    ROUTER_UNDER_IFUPDOWN: "ifupdown, and IPv6 or kubeadm bootstrap", |node| forwards_ipv6(node) && may_use_ifupdown(node);
     LEFT_TO_NETWORKD: "no `network`, on a base with systemd-networkd", |node| {
         let manager = node.base.known().and_then(|facts| facts.network_manager);
         node.spec.network.is_none() && manager == Some(NetworkManager::Networkd)
@@ -39,7 +51,42 @@ pub const STEPS: &[Step] = &[
         gate: Gate::when(&[LINUX, LEFT_TO_NETWORKD]),
         run: dhcp,
     },
+    Step {
+        name: "accept-ra",
+        summary: "Hooks that keep ifupdown's interfaces listening to IPv6 routers while the node forwards",
+        tags: &["network"],
+        gate: Gate::when(&[LINUX, ROUTER_UNDER_IFUPDOWN]),
+        run: accept_ra,
+    },
 ];
+
+/// Whether ifupdown may bring up an interface. It leaves router advertisements to the kernel, which the other managers do not.
+fn may_use_ifupdown(node: &Node) -> bool {
+    match (node.base.known(), &node.spec.network) {
+        (Some(facts), _)
+            if facts
+                .installed_network_managers
+                .contains(&NetworkManager::Ifupdown) =>
+        {
+            true
+        }
+        (_, Some(network)) => manager(node, network) == NetworkManager::Ifupdown,
+        (None, None) => node.os_family == OsFamily::Debian && node.cluster.has_ipv6(),
+        (Some(_), None) => false,
+    }
+}
+
+/// A sysctl for all interfaces would also let a pod pose as the node's router, so only ifupdown's interfaces get the setting.
+fn accept_ra(cx: &Context, out: &mut Builder) -> Result<()> {
+    const SCRIPT: &str = "nodebake-accept-ra";
+    let out = &mut out.on_change(OnChange::NOTHING);
+    // The kernel asks for a router only as the link comes up, and ifupdown's `dhcp` method sets the value again after that.
+    for phase in ["pre-up", "up"] {
+        let path = format!("/etc/network/if-{phase}.d/{SCRIPT}");
+        out.file(path, 0o755, cx.templates.script(SCRIPT)?)?;
+    }
+    Ok(())
+}
 
 fn dhcp(cx: &Context, out: &mut Builder) -> Result<()> {
     install_script(cx, &mut out.on_change(OnChange::NOTHING), "nodebake-dhcp")
@@ -52,7 +99,7 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
         return Ok(());
     };
     let devices = devices(node, network);
-    let manager = manager(node, network);
+    let manager = settled_manager(cx, network)?;
     warn_of_addresses(cx, &devices);
     for device in &devices {
         match manager {
@@ -85,10 +132,10 @@ fn static_address(cx: &Context, out: &mut Builder) -> Result<()> {
         out.on_change(OnChange::NOTHING)
             .file(RESOLVER, 0o644, lines.collect::<String>())?;
     }
-    if manager == NetworkManager::Networkd {
+    if let Some(unit) = unit_to_enable(node, manager) {
         out.link(
-            "/etc/systemd/system/multi-user.target.wants/systemd-networkd.service",
-            "/lib/systemd/system/systemd-networkd.service",
+            format!("/etc/systemd/system/multi-user.target.wants/{unit}"),
+            format!("/lib/systemd/system/{unit}"),
         )?;
     }
     out.file(
@@ -231,4 +278,48 @@ fn manager(node: &Node, network: &Network) -> NetworkManager {
             (InitSystem::Sysvinit, OsFamily::Redhat) => NetworkManager::NetworkScripts,
             (InitSystem::Sysvinit, _) => NetworkManager::Ifupdown,
         })
+}
+
+/// The manager that will read the node's settings. It fails if there is none, as the node would then have no network.
+fn settled_manager(cx: &Context, network: &Network) -> Result<NetworkManager> {
+    let node = cx.node;
+    let chosen = manager(node, network);
+    let Some(facts) = node.base.known() else {
+        return Ok(chosen);
+    };
+    let will_come = |manager: NetworkManager| {
+        let mut rows = MANAGER_PACKAGES
+            .iter()
+            .filter(|(of_row, _)| *of_row == manager);
+        rows.any(|(_, name)| node.wants_package(name) || cx.user_files.package(name).is_some())
+    };
+    if facts.installed_network_managers.contains(&chosen) || will_come(chosen) {
+        return Ok(chosen);
+    }
+    if network.manager.is_some() {
+        cx.warn(node.warning(
+            &["network", "manager"],
+            format!("the base has no {chosen} that can start, so the node may have no network"),
+            "install it with osPackages.install, or name a manager that the base has",
+        ));
+        return Ok(chosen);
+    }
+    let mut managers = MANAGER_PACKAGES.iter().map(|(manager, _)| *manager);
+    managers.find(|manager| will_come(*manager)).ok_or_else(|| {
+        let message = "the base has none of systemd-networkd, NetworkManager, ifupdown and network-scripts, so nothing would apply this; add one to osPackages.install, or remove this and configure the base's own manager with `files`";
+        node.fault(&["network"], message)
+    })
+}
+
+fn unit_to_enable(node: &Node, manager: NetworkManager) -> Option<&'static str> {
+    let is_off = node.init_system == InitSystem::Systemd
+        && node
+            .base
+            .known()
+            .is_some_and(|facts| !facts.starts_network_manager_service);
+    match manager {
+        NetworkManager::Networkd => Some("systemd-networkd.service"),
+        NetworkManager::Nm => is_off.then_some("NetworkManager.service"),
+        NetworkManager::Ifupdown | NetworkManager::NetworkScripts => None,
+    }
 }

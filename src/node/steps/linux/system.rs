@@ -21,6 +21,12 @@ use crate::spec::{Leftover, ProxyMode};
 pub const MODULES_FILE: &str = "/etc/modules-load.d/nodebake.conf";
 const RESERVED_PORTS: &str = "net.ipv4.ip_local_reserved_ports";
 
+/// All containers that run as one user share these limits, and a busy node exceeds the kernel's defaults.
+const INOTIFY_LIMITS: [(&str, &str); 2] = [
+    ("fs.inotify.max_user_instances", "8192"),
+    ("fs.inotify.max_user_watches", "524288"),
+];
+
 conditions! {
     NO_SWAP: "no `failSwapOn: false`", |node| !node.keeps_swap();
 }
@@ -56,7 +62,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "sysctls",
-        summary: "Forwarding, the kubelet's kernel settings, and the NodePorts as reserved ports",
+        summary: "Forwarding, the kubelet's kernel settings, higher inotify limits, and the NodePorts as reserved ports",
         tags: &["system", "kernel"],
         gate: Gate::when(&[LINUX]),
         run: sysctls,
@@ -127,6 +133,11 @@ fn modules(cx: &Context, out: &mut Builder) -> Result<()> {
     out.file(MODULES_FILE, 0o644, lines.collect::<String>())
 }
 
+/// Forwarding makes the kernel ignore router advertisements, so it is on only where it may be needed.
+pub fn forwards_ipv6(node: &Node) -> bool {
+    node.cluster.has_ipv6() || !node.cluster.has_static_bootstrap()
+}
+
 fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::LoadKernelSettings);
     let node = cx.node;
@@ -143,8 +154,14 @@ fn sysctls(cx: &Context, out: &mut Builder) -> Result<()> {
         ("vm.overcommit_memory", "1"),
         ("vm.panic_on_oom", "0"),
     ]);
-    // Forwarding makes the kernel ignore router advertisements, so it is on only where it may be needed.
-    if node.cluster.has_ipv6() || !node.cluster.has_static_bootstrap() {
+    for (key, least) in INOTIFY_LIMITS {
+        let number = |text: &str| text.parse::<u64>().ok();
+        let of_base = node.base.known().and_then(|facts| facts.sysctls.get(key));
+        if of_base.is_none_or(|of_base| number(of_base) < number(least)) {
+            values.insert(key, least);
+        }
+    }
+    if forwards_ipv6(node) {
         values.extend([
             ("net.ipv6.conf.all.forwarding", "1"),
             ("net.ipv6.conf.all.disable_ipv6", "0"),
@@ -184,7 +201,7 @@ fn reserved_ports(cx: &Context) -> String {
     let of_base = node
         .base
         .known()
-        .map(|facts| facts.reserved_ports.join(","));
+        .and_then(|facts| facts.sysctls.get(RESERVED_PORTS).cloned());
     let all = format!(
         "{},{own},{}",
         of_base.unwrap_or_default(),
