@@ -59,8 +59,7 @@ fn assert_is_filtering(node: &Container, peer: &Container, address: &str) {
     let blocked = peer.shell(&format!(
         "timeout 60 sh -c 'while {health}; do sleep 1; done'"
     ));
-    let rules =
-        || node.shell("nft list ruleset; journalctl --no-pager --unit firewalld --unit ufw");
+    let rules = || node.shell("journalctl --no-pager --unit firewalld --unit ufw");
     assert_eq!(blocked.code, Some(0), "nothing is blocked: {}", rules());
 }
 
