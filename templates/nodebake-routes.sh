@@ -18,7 +18,8 @@ masquerade() {
         *:*) tool=ip6tables multicast=ff00::/8 ;;
         *) tool=iptables multicast=224.0.0.0/4 ;;
         esac
-        if "$tool" -w -t nat -C POSTROUTING -s "$subnet" -j "$CHAIN" 2>/dev/null; then continue; fi
+        # SELinux would log a denial in each round if iptables had this script's file for its output.
+        if "$tool" -w -t nat -C POSTROUTING -s "$subnet" -j "$CHAIN" >/dev/null 2>&1; then continue; fi
         printf '%s\n' '*nat' ":$CHAIN - [0:0]" "-A $CHAIN -d $subnet -j RETURN" "-A $CHAIN -d $multicast -j RETURN" \
             "-A $CHAIN -j MASQUERADE" "-A POSTROUTING -s $subnet -j $CHAIN" COMMIT | "$tool-restore" -w --noflush ||
             echo "pods cannot reach anything outside the cluster, as $tool has failed"
