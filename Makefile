@@ -109,6 +109,7 @@ test-prepared:
 
 test-bases:
 	$(SETUP)
+	$(SETUP) guarded
 	TIER=bases $(SLOW)
 
 test-release:

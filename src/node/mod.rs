@@ -6,6 +6,7 @@
 mod addresses;
 mod checks;
 mod cluster;
+mod guards;
 mod images;
 pub mod inputs;
 mod invariants;

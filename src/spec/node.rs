@@ -8,6 +8,7 @@ use nodebake_core::platform::{Arch, InitSystem, Os, OsFamily, Provider, keywords
 use nodebake_core::values::{Address, Device, FilePath, Line, Mode, Name, PlainPath, Taint};
 
 use super::artifacts::BaseSpec;
+use super::guards::{Firewall, SelinuxMode};
 use super::machine::{AccountName, Disk, KernelArg, Login, Ntp, Proxy};
 use super::network::Network;
 use super::overrides::{Config, ExtraArgs};
@@ -33,6 +34,7 @@ keywords! {
         Caches = "caches",
         CloudInit = "cloudInit",
         CoreDumps = "coreDumps",
+        Enrollment = "enrollment",
         Logs = "logs",
         Network = "network",
         SwapFile = "swapFile",
@@ -83,6 +85,10 @@ section! {
         taints: Vec<Taint>,
         /// Static network configuration. Without it, the base's networking is left alone, except that DHCP is added as a last resort.
         network: Option<Network>,
+        /// What is opened in the base's [firewall](security.md#firewalls), if it has one.
+        firewall: Firewall,
+        /// The mode of [SELinux](security.md#selinux). The default is the base's.
+        selinux: Option<SelinuxMode>,
         /// The users who may log in, by name.
         users: BTreeMap<AccountName, Login>,
         /// The proxy through which the node reaches hosts outside the cluster.

@@ -17,7 +17,7 @@ pub fn findings(survey: &Survey, outline: &Outline) -> Result<Vec<Finding>> {
             Action::Account(account) => !survey.fs.exists(rootfs::sysusers_file(account))?,
             // A boot makes the logs, the machine ID and the keys that a bake removes.
             Action::Edit {
-                edit: Edit::Truncate | Edit::ForgetName,
+                edit: Edit::Truncate | Edit::ForgetName | Edit::ForgetMachine,
                 ..
             } => !is_booted,
             Action::Edit { .. } => true,

@@ -119,11 +119,14 @@ pub const TABLE: &[Row] = &[
         ..BY_IMAGE
     },
     Row {
-        keys: &[
-            "cluster.serviceSubnet",
-            "cluster.podSubnet",
-            "cluster.dnsDomain",
-        ],
+        keys: &["cluster.serviceSubnet", "cluster.podSubnet"],
+        kubeadm: If("with `proxy` or a firewall", |node| {
+            node.spec.proxy.is_some() || node.may_open_ports()
+        }),
+        ..BY_IMAGE
+    },
+    Row {
+        keys: &["cluster.dnsDomain"],
         kubeadm: WITH_PROXY,
         ..BY_IMAGE
     },
@@ -134,7 +137,9 @@ pub const TABLE: &[Row] = &[
     },
     Row {
         keys: &["cluster.apiPort"],
-        kubeadm: If("with `vip`", |node| node.cluster_settings().vip.is_some()),
+        kubeadm: If("with `vip` or a firewall", |node| {
+            node.cluster_settings().vip.is_some() || node.may_open_ports()
+        }),
         ..EVERYWHERE
     },
     Row {
@@ -250,6 +255,7 @@ pub const TABLE: &[Row] = &[
             "cgroupDriver",
             "crio",
             "docker",
+            "firewall",
             "kernel",
             "paths.bin",
             "paths.cniBin",
@@ -269,6 +275,12 @@ pub const TABLE: &[Row] = &[
             "sysprep.keep",
         ],
         update: Update::NewImage,
+        ..LINUX
+    },
+    Row {
+        keys: &["selinux"],
+        overlay: NeedsStep("selinux"),
+        update: Update::Either,
         ..LINUX
     },
     Row {

@@ -27,6 +27,7 @@ pub(super) fn listing() -> impl Iterator<Item = &'static Step> {
     let groups = [
         linux::LISTING_STEPS,
         site::LISTING_STEPS,
+        base::LISTING_STEPS,
         windows::LISTING_STEPS,
         &[record::STEPS],
     ];

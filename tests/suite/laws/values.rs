@@ -128,6 +128,10 @@ const SSH_KEY: &str =
 /// The first row that matches a key counts.
 const OTHERS: &[Other] = &[
     to("^apiVersion", "nodebake/v1"),
+    to("firewall.manager", "firewalld"),
+    to("firewall.nodeSubnets", "[10.77.0.0/24]").given(&["nodes.cp1.firewall.manager=ufw"]),
+    to("firewall.ports", "[9100/tcp]").given(&["nodes.cp1.firewall.manager=ufw"]),
+    to("selinux", "disabled"),
     to("^extends", "extending.yaml"),
     to("^engine", "direct"),
     to("^groups", "{edge: {labels: {edge: 'no'}}}").given(&["nodes.cp1.groups=[edge]"]),

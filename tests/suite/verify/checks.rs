@@ -24,6 +24,18 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "masks containerd",
     ),
     (
+        "drop-ins",
+        "w1",
+        r"cd image/etc/systemd/system; mkdir nodebake-.service.d; printf '[Unit]\nConditionHost=a\n' >nodebake-.service.d/a.conf",
+        "sets ConditionHost for nodebake-images.service",
+    ),
+    (
+        "firewall",
+        "w1",
+        "cd image/etc; mkdir -p rcS.d ufw; touch rcS.d/S01ufw; echo ENABLED=yes >ufw/ufw.conf",
+        "has no rule for port 10250",
+    ),
+    (
         "kubelet-service",
         "w1",
         "chmod 644 image/usr/local/bin/kubelet",
@@ -301,7 +313,7 @@ fn each_fault_fires_its_check_and_no_other() {
         if ["pause-image", "manifest-images"].contains(check) {
             // The record lists the archive that the fault removes.
             assert_has(&found.remove("record").unwrap(), &[".tar: is missing"]);
-        } else if *check != "record" {
+        } else if !["record", "drop-ins"].contains(check) {
             // Each other check must also find its fault in an image that has no record.
             plant(&project, "rm image/etc/nodebake/record.json");
             found = findings(&project, &["--no-spec", "image"]);

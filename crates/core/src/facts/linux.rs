@@ -6,21 +6,29 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::equipment::PROGRAM_DIRS;
+use super::firewall::Firewalls;
 use super::os_release::OsRelease;
 use super::packages::Installed;
+use super::selinux::Selinux;
+use super::units::{self, DropIns, UnitFile, is_enabled, is_installed};
 use super::{
     CONTAINERD_CONFIG, Equipment, Facts, INTERFACES, NETWORK_SCRIPTS, RESOLVER, SYSCTL_FILE,
     earlier,
 };
 use crate::error::refuse;
 use crate::platform::{Arch, InitSystem, NetworkManager, Os, OsFamily};
-use crate::rootfs::{Kind, ReadFs};
+use crate::rootfs::{Kind, ReadFs, names_a_machine};
 
-pub const UNIT_DIRS: [&str; 4] = [
-    "/etc/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
+const NETWORKD: &str = "systemd-networkd.service";
+const NETWORK_MANAGER: &str = "NetworkManager.service";
+/// The services of a base that a node may depend on.
+const NEEDED_SERVICES: [&str; 6] = [
+    "containerd.service",
+    "cri-docker.service",
+    "crio.service",
+    "docker.service",
+    "systemd-modules-load.service",
+    "systemd-sysctl.service",
 ];
 /// The folders of sysctl files. A file in a later folder hides a file of the same name in an
 /// earlier one.
@@ -59,16 +67,25 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
     }
     let init_system = init_system(fs)?;
     let is_baked_without_record = fs.exists(SYSCTL_FILE)?;
+    let started_manager = started_manager(fs, init_system)?;
+    let network_managers = network_managers(fs, init_system)?;
     Ok(Facts {
         os: Os::Linux,
         arch: arch(fs)?,
         os_family: Some(os_family(fs)?),
         init_system,
-        network_manager: network_manager(fs, init_system)?,
+        network_manager: started_manager.or(network_managers.first().copied()),
+        installed_network_managers: network_managers,
+        starts_network_manager_service: started_manager == Some(NetworkManager::Nm),
         systemd_resolved: is_enabled(fs, "systemd-resolved.service")?,
-        reserved_ports: reserved_ports(fs)?,
+        sysctls: sysctls(fs)?,
+        drop_ins: DropIns::read(fs)?,
+        masks: masks(fs)?,
+        firewalls: Firewalls::read(fs)?,
+        selinux: Selinux::read(fs)?,
         equipment,
         boot_files: crate::rootfs::boot_files(fs),
+        boot_arguments: crate::rootfs::boot_arguments(fs),
         installed: Installed::read(fs).into(),
         // Without a record, the earlier bake's files cannot be told from the base's own.
         settings: if is_baked_without_record {
@@ -78,6 +95,7 @@ pub fn read(fs: &dyn ReadFs) -> Result<Facts> {
         },
         host_name,
         has_installers_address: has_installers_address(fs)?,
+        profiles_of_one_machine: profiles_of_one_machine(fs)?,
         is_baked_without_record,
         windows_build: None,
         record,
@@ -123,6 +141,26 @@ fn has_installers_address(fs: &dyn ReadFs) -> Result<bool> {
         .filter_map(|kind| kind.as_object())
         .flat_map(|kind| kind.values());
     Ok(interfaces.any(|interface| interface["addresses"].get(0).is_some()))
+}
+
+fn profiles_of_one_machine(fs: &dyn ReadFs) -> Result<Vec<String>> {
+    let mut profiles = Vec::new();
+    for (dir, prefix) in [
+        (NETWORK_SCRIPTS, "ifcfg-"),
+        ("/etc/NetworkManager/system-connections", ""),
+    ] {
+        for path in fs.entries(dir)? {
+            let name = path.file_name().and_then(|name| name.to_str());
+            let Some(name) = name.filter(|name| name.starts_with(prefix)) else {
+                continue;
+            };
+            let text = fs.text(&path)?.unwrap_or_default();
+            if text.lines().any(|line| names_a_machine(line.as_bytes())) {
+                profiles.push(format!("{dir}/{name}"));
+            }
+        }
+    }
+    Ok(profiles)
 }
 
 fn os_family(fs: &dyn ReadFs) -> Result<OsFamily> {
@@ -172,22 +210,35 @@ fn init_system(fs: &dyn ReadFs) -> Result<Option<InitSystem>> {
     })
 }
 
-/// The network manager that the base starts, or else the one that it has installed.
-fn network_manager(fs: &dyn ReadFs, init: Option<InitSystem>) -> Result<Option<NetworkManager>> {
-    const NETWORKD: &str = "systemd-networkd.service";
-    let systemd = init == Some(InitSystem::Systemd);
-    Ok(if systemd && is_enabled(fs, "NetworkManager.service")? {
+/// The network managers that the base has and that its init system can start.
+fn network_managers(fs: &dyn ReadFs, init: Option<InitSystem>) -> Result<Vec<NetworkManager>> {
+    let has_scripts = fs.exists("/etc/sysconfig/network-scripts/network-functions")?;
+    let has_ifupdown = has_program(fs, "ifup")? && fs.exists(INTERFACES)?;
+    let has_networkd = init == Some(InitSystem::Systemd) && is_installed(fs, NETWORKD)?;
+    let has_nm = match units::find(fs, NETWORK_MANAGER)? {
+        UnitFile::Present(_) => true,
+        UnitFile::Masked(_) => false,
+        UnitFile::Absent => has_program(fs, "NetworkManager")?,
+    };
+    let managers = [
+        has_scripts.then_some(NetworkManager::NetworkScripts),
+        has_ifupdown.then_some(NetworkManager::Ifupdown),
+        has_networkd.then_some(NetworkManager::Networkd),
+        has_nm.then_some(NetworkManager::Nm),
+    ];
+    Ok(managers.into_iter().flatten().collect())
+}
+
+/// The network manager that systemd starts, if it is one that takes precedence over the others.
+fn started_manager(fs: &dyn ReadFs, init: Option<InitSystem>) -> Result<Option<NetworkManager>> {
+    Ok(if init != Some(InitSystem::Systemd) {
+        None
+    } else if is_enabled(fs, NETWORK_MANAGER)? {
         Some(NetworkManager::Nm)
-    } else if systemd && (is_enabled(fs, NETWORKD)? || has_program(fs, "netplan")?) {
+    } else if is_enabled(fs, NETWORKD)?
+        || (has_program(fs, "netplan")? && is_installed(fs, NETWORKD)?)
+    {
         Some(NetworkManager::Networkd)
-    } else if fs.exists("/etc/sysconfig/network-scripts/network-functions")? {
-        Some(NetworkManager::NetworkScripts)
-    } else if has_program(fs, "ifup")? && fs.exists(INTERFACES)? {
-        Some(NetworkManager::Ifupdown)
-    } else if systemd && is_installed(fs, NETWORKD)? {
-        Some(NetworkManager::Networkd)
-    } else if has_program(fs, "NetworkManager")? {
-        Some(NetworkManager::Nm)
     } else {
         None
     })
@@ -202,36 +253,18 @@ pub fn has_program(fs: &dyn ReadFs, name: &str) -> Result<bool> {
     Ok(false)
 }
 
-/// Whether `unit` is installed and not masked. A mask is an empty file, or a link to `/dev/null`.
-fn is_installed(fs: &dyn ReadFs, unit: &str) -> Result<bool> {
-    for path in UNIT_DIRS.map(|dir| Path::new(dir).join(unit)) {
-        if fs.resolve(&path)? == Path::new("/dev/null") {
-            return Ok(false);
-        }
-        if let Some((_, stat)) = fs.find(&path)? {
-            return Ok(stat.size > 0);
+fn masks(fs: &dyn ReadFs) -> Result<BTreeMap<String, String>> {
+    let mut masks = BTreeMap::new();
+    for unit in NEEDED_SERVICES {
+        if let UnitFile::Masked(path) = units::find(fs, unit)? {
+            masks.insert(unit.to_owned(), path);
         }
     }
-    Ok(false)
+    Ok(masks)
 }
 
-fn is_enabled(fs: &dyn ReadFs, unit: &str) -> Result<bool> {
-    if !is_installed(fs, unit)? {
-        return Ok(false);
-    }
-    for dir in UNIT_DIRS {
-        for target in ["multi-user", "sysinit"] {
-            if fs.exists(format!("{dir}/{target}.target.wants/{unit}"))? {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
-}
-
-/// The reserved ports of the last sysctl setting, in the order that the base applies its files at
-/// boot.
-fn reserved_ports(fs: &dyn ReadFs) -> Result<Vec<String>> {
+/// The last value of each sysctl, in the order that the base applies its files at boot.
+fn sysctls(fs: &dyn ReadFs) -> Result<BTreeMap<String, String>> {
     let mut files = BTreeMap::new();
     for dir in SYSCTL_DIRS {
         for path in fs.entries(dir)? {
@@ -244,19 +277,15 @@ fn reserved_ports(fs: &dyn ReadFs) -> Result<Vec<String>> {
             }
         }
     }
-    let mut ports = Vec::new();
+    let mut values = BTreeMap::new();
     for path in files.into_values().chain(["/etc/sysctl.conf".into()]) {
         let text = fs.text(path)?.unwrap_or_default();
-        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
+        let lines = text.lines().map(str::trim);
+        let lines = lines.filter(|line| !line.starts_with(['#', ';']));
+        for (key, value) in lines.filter_map(|line| line.split_once('=')) {
             let key = key.trim().trim_start_matches('-').replace('/', ".");
-            if key == "net.ipv4.ip_local_reserved_ports" {
-                let items = value
-                    .split(',')
-                    .map(str::trim)
-                    .filter(|item| !item.is_empty());
-                ports = items.map(str::to_owned).collect();
-            }
+            values.insert(key, value.trim().to_owned());
         }
     }
-    Ok(ports)
+    Ok(values)
 }

@@ -154,6 +154,7 @@ fn edit_detail(edit: &Edit) -> String {
         Edit::Hold(names) => format!("hold {}", names.join(" ")),
         Edit::Release(names) => format!("release {}", names.join(" ")),
         Edit::ForgetName => "remove the machine's name".into(),
+        Edit::ForgetMachine => "remove the machine's MAC address and name".into(),
         Edit::AddKernelArgs(words) => format!("give the kernel {words}"),
         Edit::DropKernelArgs(words) => format!("take {words} from the kernel"),
         Edit::Truncate => "empty it".into(),

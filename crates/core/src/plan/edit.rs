@@ -15,6 +15,8 @@ pub enum Edit {
     Release(Vec<String>),
     /// Takes a machine's own name out of a hosts file: the line for 127.0.1.1, and any block.
     ForgetName,
+    /// Takes a machine's MAC address and host name out of an `ifcfg` file or a profile of NetworkManager.
+    ForgetMachine,
     /// Keeps these lines, between marker comments, at the end of the file, which is made if missing.
     Block(Vec<String>),
     /// Adds these kernel arguments, in a file or folder of the boot loader.
@@ -36,6 +38,7 @@ impl Edit {
             | Self::EnableSwap
             | Self::Release(_)
             | Self::ForgetName
+            | Self::ForgetMachine
             | Self::Truncate => None,
         }
     }

@@ -13,8 +13,8 @@ use super::sys::version;
 use crate::engine::{Engine, Part};
 use crate::window::Window;
 use nodebake_core::error::bad_input;
-use nodebake_core::facts::{self, Facts};
-use nodebake_core::plan::{Action, Plan};
+use nodebake_core::facts::{self, Facts, selinux};
+use nodebake_core::plan::{Action, Content, Plan};
 use nodebake_core::publish;
 use nodebake_core::report::{Cancellation, Reporter};
 use nodebake_core::rootfs::{self, ReadFs, fstab};
@@ -41,6 +41,16 @@ fn check_actions<'a>(actions: impl Iterator<Item = &'a Action>) -> Result<()> {
             Action::Packages(_) => "install packages".to_owned(),
             Action::Prepare { .. } => "fill containerd's store".to_owned(),
             Action::Run { name, .. } => format!("run the script {name}"),
+            Action::File {
+                path,
+                content: Content::Bytes(bytes),
+                ..
+            } if path.as_str() == selinux::CONFIG
+                && selinux::turns_on(&String::from_utf8_lossy(bytes)) =>
+            {
+                let cause = bad_input!("it does not label files; use --engine guestfs");
+                return Err(cause.context(DirectCannot("turn SELinux on".into())));
+            }
             _ => continue,
         };
         let cause = bad_input!("it does not run programs inside the image; use --engine guestfs");

@@ -7,6 +7,7 @@ mod previous_node;
 mod programs;
 mod runtime;
 mod sysprep;
+mod units;
 
 pub(super) use previous_node::KUBELET_STATE;
 pub(super) use programs::{install_program, program_path};
@@ -21,3 +22,6 @@ pub const LAST_STEPS: &[&[Step]] = &[
     previous_node::STEPS,
     sysprep::STEPS,
 ];
+
+/// These steps come after all that write a unit.
+pub const LISTING_STEPS: &[&[Step]] = &[units::STEPS];

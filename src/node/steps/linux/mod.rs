@@ -6,6 +6,7 @@ mod cni;
 mod containerd;
 pub(super) mod devices;
 mod expiry;
+mod firewall;
 mod identity;
 mod init;
 mod interfaces;
@@ -16,6 +17,7 @@ mod network;
 pub(super) mod pki;
 mod preload;
 pub(super) mod runtime;
+mod selinux;
 mod store;
 mod system;
 mod unit;
@@ -30,6 +32,8 @@ pub const STEPS: &[&[Step]] = &[
     system::STEPS,
     identity::STEPS,
     network::STEPS,
+    firewall::STEPS,
+    selinux::STEPS,
     runtime::STEPS,
     bridge::STEPS,
     cni::STEPS,

@@ -39,7 +39,9 @@ fn proxy(cx: &Context, out: &mut Builder) -> Result<()> {
         .text(&file, 0o644, text, secrecy.clone())?;
     // kubeadm, which cloud-init runs, hands its own variables to the control plane.
     let of_kubeadm = !node.cluster.has_static_bootstrap() && proxy.serves_control_plane();
-    for service in services(cx).chain(of_kubeadm.then_some("cloud-final")) {
+    // From cloud-init 24.3, all stages run in the process of cloud-init-main.
+    let of_cloud_init = ["cloud-final", "cloud-init-main"].into_iter();
+    for service in services(cx).chain(of_cloud_init.filter(|_| of_kubeadm)) {
         let path = format!("/etc/systemd/system/{service}.service.d/20-nodebake-proxy.conf");
         out.on_change(runtime::restart_of(cx, service)).file(
             path,

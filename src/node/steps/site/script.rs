@@ -20,7 +20,7 @@ conditions! {
     HAS_WORK: "`users`, `trustedCas`, `kernelArgs`, or `proxy` with dnf", |node| {
         let spec = node.spec;
         let has_dnf_proxy = spec.proxy.is_some() && node.os_family == OsFamily::Redhat;
-        has_dnf_proxy || !spec.users.is_empty() || !spec.trusted_cas.is_empty() || !spec.kernel_args.is_empty()
+        has_dnf_proxy || !spec.users.is_empty() || !spec.trusted_cas.is_empty() || !node.kernel_args().is_empty()
     };
 }
 
@@ -34,8 +34,7 @@ pub const STEPS: &[Step] = &[Step {
 
 /// The settings of `nodebake-site`, which an update's bundle carries too.
 pub fn site_settings(node: &Node) -> ScriptSettings {
-    let boot_files =
-        BOOT_FILES.map(|(path, starts)| format!("{path} {}", lines_of_arguments(starts)));
+    let boot_files = BOOT_FILES.map(|(path, lines)| format!("{path} {}", lines.sed_pattern()));
     ScriptSettings::default()
         .set("SITE", SITE)
         .set("DATA", &node.layout.data)
@@ -43,16 +42,6 @@ pub fn site_settings(node: &Node) -> ScriptSettings {
         .lines("BOOT_FILES", boot_files)
         .set("GRUB_DEFAULTS", kernel_args::GRUB_DEFAULTS)
         .set("SSH_SETTINGS", users::SSH_SETTINGS)
-}
-
-/// The pattern by which sed finds the lines that start with one of these words.
-/// With no word, it finds each line that is not a comment.
-fn lines_of_arguments(starts: &str) -> String {
-    if starts.is_empty() {
-        return "^[^#]".into();
-    }
-    let any_start = starts.replace(' ', r"\|");
-    format!(r"^[[:space:]]*\({any_start}\)[[:space:]]")
 }
 
 fn script(cx: &Context, out: &mut Builder) -> Result<()> {

@@ -31,6 +31,10 @@ pub struct Item {
 #[derive(Clone, PartialEq)]
 pub struct Policy {
     files: Vec<PolicyFile>,
+    /// The image asks for every file to be labelled. If a Plan removes that request, the bake labels them instead.
+    awaits_labels: bool,
+    /// The kernel arguments about SELinux. A base that lacked them has run without it, and so has files without labels.
+    kernel_args: Vec<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -62,7 +66,13 @@ impl Policy {
                 _ => {}
             }
         }
-        Ok(Some(Self { files }))
+        let awaits_labels = fs.exists(nodebake_core::facts::selinux::RELABEL_MARK)?;
+        let kernel_args = nodebake_core::rootfs::boot_arguments(fs).into_iter();
+        Ok(Some(Self {
+            files,
+            awaits_labels,
+            kernel_args: kernel_args.filter(|arg| arg.contains("selinux")).collect(),
+        }))
     }
 }
 
@@ -105,9 +115,9 @@ impl Labeller {
         };
         for Item { path, kind } in items {
             if let Some(label) = contexts.label(path, *kind)? {
-                // FAT holds no labels.
+                // FAT holds no labels, and an immutable file, such as extlinux's loader, takes none.
                 let set = appliance.set_text_attribute(path, "security.selinux", &label);
-                none_on_errno(&[libc::EOPNOTSUPP], set)?;
+                none_on_errno(&[libc::EOPNOTSUPP, libc::EPERM], set)?;
             }
         }
         Ok(())
