@@ -109,7 +109,7 @@ test-prepared:
 
 test-bases:
 	$(SETUP)
-	$(SETUP) pairs
+	$(SETUP) pairs guarded
 	TIER=bases $(SLOW)
 
 test-release:

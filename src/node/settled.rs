@@ -212,6 +212,11 @@ impl Node<'_> {
         wanted.any(|package| package.name() == name)
     }
 
+    pub fn removes_package(&self, name: &str) -> bool {
+        let mut removed = self.spec.os_packages.remove.iter();
+        removed.any(|package| &**package == name)
+    }
+
     /// A kubelet setting as the user has written it, either as a flag or in `kubelet.config`.
     pub fn kubelet_setting(&self, flag: &str, field: &str) -> Option<&str> {
         let of_config = || self.written(&["kubelet", "config", field])?.text();

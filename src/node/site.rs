@@ -15,6 +15,8 @@ const LOCAL: [&str; 4] = ["localhost", "127.0.0.0/8", "::1", "169.254.0.0/16"];
 /// The private ranges, which are added to `NO_PROXY` when some nodes' addresses are unknown.
 const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 
+const NTPD_PACKAGES: [&str; 3] = ["ntp", "ntpsec", "openntpd"];
+
 impl Node<'_> {
     /// Whether the node uses chrony rather than timesyncd. If the base has neither, chrony is the
     /// default in the Red Hat family and under sysvinit.
@@ -26,7 +28,7 @@ impl Node<'_> {
         };
         let defaults_to_chrony =
             self.os_family == OsFamily::Redhat || self.init_system == InitSystem::Sysvinit;
-        has("chronyd")
+        (has("chronyd") && !self.removes_package("chrony"))
             || self.wants_package("chrony")
             || (defaults_to_chrony && !has("systemd-timesyncd"))
     }
@@ -34,15 +36,20 @@ impl Node<'_> {
     /// Whether the spec or the platform sets the time servers. The platform's time server is not
     /// applied if the base has ntpd.
     pub fn sets_time(&self) -> bool {
-        let has_ntpd = self
-            .base
-            .known()
-            .is_some_and(|facts| facts.has_program("ntpd"));
         self.spec.ntp.is_some()
             || (self
                 .platform()
                 .is_some_and(|platform| platform.time_server.is_some())
-                && !has_ntpd)
+                && !self.keeps_ntpd())
+    }
+
+    /// Whether the base has ntpd, and the spec does not remove it.
+    pub fn keeps_ntpd(&self) -> bool {
+        let has_ntpd = self
+            .base
+            .known()
+            .is_some_and(|facts| facts.has_program("ntpd"));
+        has_ntpd && !NTPD_PACKAGES.iter().any(|name| self.removes_package(name))
     }
 
     /// Whether the node may announce the virtual IP. At run time, only one such node holds it.

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use nodebake_core::error::Faults;
 use nodebake_core::facts::UNIT_DIRS;
-use nodebake_core::facts::units::{LOCAL_UNITS, LocalUnit, MASK, Units};
+use nodebake_core::facts::unit_names::{LOCAL_UNITS, LocalUnit, MASK, Units};
 use nodebake_core::plan::{Action, Coverage, Outline, Packages, Plan, Reference};
 use nodebake_core::platform::InitSystem;
 use nodebake_core::report::Warning;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 pub use self::package::{Package, SourcePackage};
 use super::distributions::{Distribution, ImageLabel};
 use super::os_release::OsRelease;
-use super::units::Units;
+use super::unit_names::Units;
 use crate::digest::Digest;
 use crate::platform::Os;
 use crate::rootfs::ReadFs;

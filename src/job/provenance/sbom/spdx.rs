@@ -30,7 +30,8 @@ struct Package<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     version_info: Option<&'a str>,
-    primary_package_purpose: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    primary_package_purpose: Option<&'static str>,
     /// syft and grype crash on a document whose first package has no supplier.
     supplier: &'static str,
     download_location: &'a str,
@@ -167,11 +168,12 @@ fn package<'a>(component: &'a Component, id: String, created: &str) -> Package<'
         name: &component.name,
         version_info: component.version.as_deref(),
         primary_package_purpose: match component.kind {
-            Kind::OperatingSystem => "OPERATING_SYSTEM",
-            Kind::Library => "LIBRARY",
-            Kind::Program => "APPLICATION",
-            Kind::Container => "CONTAINER",
-            Kind::File => "FILE",
+            // The published schemas of SPDX 2.3 disagree on how this purpose is spelt.
+            Kind::OperatingSystem => None,
+            Kind::Library => Some("LIBRARY"),
+            Kind::Program => Some("APPLICATION"),
+            Kind::Container => Some("CONTAINER"),
+            Kind::File => Some("FILE"),
         },
         supplier: UNKNOWN,
         download_location: component.url.as_deref().unwrap_or(UNKNOWN),

@@ -6,6 +6,7 @@ mod cni;
 mod containerd;
 pub(super) mod devices;
 mod expiry;
+mod firewall;
 mod identity;
 mod init;
 mod interfaces;
@@ -17,6 +18,7 @@ mod network;
 pub(super) mod pki;
 mod preload;
 pub(super) mod runtime;
+mod selinux;
 mod store;
 mod system;
 mod unit;
@@ -31,6 +33,8 @@ pub const STEPS: &[&[Step]] = &[
     system::STEPS,
     identity::STEPS,
     network::STEPS,
+    firewall::STEPS,
+    selinux::STEPS,
     runtime::STEPS,
     bridge::STEPS,
     cni::STEPS,

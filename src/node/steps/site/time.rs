@@ -24,12 +24,8 @@ pub const STEPS: &[Step] = &[Step {
 
 fn time(cx: &Context, out: &mut Builder) -> Result<()> {
     let node = cx.node;
-    if node
-        .base
-        .known()
-        .is_some_and(|facts| facts.has_program("ntpd"))
-    {
-        let message = "the base uses ntpd, but nodebake configures only chrony and timesyncd; take ntpd out of the base, or configure it with `files`";
+    if node.keeps_ntpd() {
+        let message = "the base uses ntpd, but nodebake configures only chrony and timesyncd; list its package in osPackages.remove, or configure it with `files`";
         return Err(node.fault(&["ntp"], message));
     }
     let mut servers: Vec<_> = node
