@@ -5,7 +5,7 @@ use std::path::Path;
 use globset::{GlobBuilder, GlobSetBuilder};
 
 use super::windows::action as windows;
-use super::{Access, Content, Edit, HostFile, ImagePath};
+use super::{Access, Content, Edit, HostFile, ImagePath, Script};
 use crate::platform::keywords;
 use crate::secrets::Secrecy;
 
@@ -88,12 +88,10 @@ pub enum Action {
         script: String,
         inputs: Vec<HostFile>,
     },
-    /// Runs a script inside the image, as root and with no network. `/bin/sh -e` runs one that has
-    /// no `#!` line. Messages call it by `name`.
+    /// Runs a script or a playbook inside the image, as root. Messages call it by `name`.
     Run {
         name: String,
-        script: Content,
-        kind: FileKind,
+        script: Box<Script>,
     },
     Windows(windows::Action),
     /// Changes a file of the base, which keeps its owner and mode. An overlay cannot hold this.
@@ -214,18 +212,21 @@ impl Action {
         self.file_kind() == Some(FileKind::Secret)
     }
 
-    pub fn host_files(&self) -> &[HostFile] {
+    /// The host files that this action reads. Those of a script's files that are secret are left out.
+    pub fn host_files(&self) -> Vec<&HostFile> {
         match self {
             Self::File {
                 content: Content::Host(file),
                 ..
-            }
-            | Self::Run {
-                script: Content::Host(file),
-                ..
-            } => std::slice::from_ref(file),
-            Self::Packages(files) | Self::Prepare { inputs: files, .. } => files,
-            _ => &[],
+            } => vec![file],
+            Self::Run { script, .. } => script.public_host_files().collect(),
+            Self::Packages(files) | Self::Prepare { inputs: files, .. } => files.iter().collect(),
+            _ => Vec::new(),
         }
+    }
+
+    /// Whether this may reach the network from inside the image.
+    pub fn has_network(&self) -> bool {
+        matches!(self, Self::Run { script, .. } if script.has_network)
     }
 }

@@ -1,8 +1,7 @@
 //! The user's `packages` and `run` scripts.
 
 use anyhow::Result;
-use nodebake_core::plan::{Action, Content};
-use nodebake_core::plan::{Effect, FileKind};
+use nodebake_core::plan::{Action, Effect, Script};
 use nodebake_core::platform::OsFamily;
 
 use crate::node::steps::gate::conditions;
@@ -24,7 +23,7 @@ pub const STEPS: &[Step] = &[
     },
     Step {
         name: "run",
-        summary: "Runs the spec's scripts inside the image, after its files are written",
+        summary: "Runs the spec's scripts and Ansible playbooks inside the image, after its files are written",
         tags: &["guest-code"],
         gate: Gate::when(&[LINUX, SCRIPTS]),
         run: scripts,
@@ -89,15 +88,21 @@ fn packages(cx: &Context, out: &mut Builder) -> Result<()> {
 
 fn scripts(cx: &Context, out: &mut Builder) -> Result<()> {
     let out = &mut out.on_change(Effect::NewImage);
-    for (name, text) in &cx.user_files.scripts {
+    let node = cx.node;
+    let provider = node.spec.provider.map(|provider| provider.to_string());
+    let variables = [
+        ("NODEBAKE_NODE", node.name.to_owned()),
+        ("NODEBAKE_KUBERNETES_VERSION", node.version.to_string()),
+        ("NODEBAKE_ARCH", node.arch.to_string()),
+        ("NODEBAKE_PROVIDER", provider.unwrap_or_default()),
+    ];
+    for (name, script) in &cx.user_files.scripts {
         out.add(Action::Run {
             name: name.clone(),
-            script: Content::Bytes(text.as_bytes().into()),
-            kind: if nodebake_core::secrets::is_in_text(text) {
-                FileKind::Secret
-            } else {
-                FileKind::Configuration
-            },
+            script: Box::new(Script {
+                variables: variables.clone().into(),
+                ..script.clone()
+            }),
         });
     }
     Ok(())
