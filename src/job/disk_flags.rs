@@ -5,10 +5,14 @@ use std::sync::LazyLock;
 
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use nodebake_core::plan::Script;
 use nodebake_core::platform::EngineName;
-use nodebake_disk::Size;
 use nodebake_disk::export::ExportOptions;
 use nodebake_disk::outputs::{DiskFormat, listed};
+use nodebake_disk::{ApplianceOptions, Size};
+
+/// The appliance does not boot with less memory.
+const MIN_MEMORY: Size = Size(256 << 20);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct DiskOptions {
@@ -32,6 +36,14 @@ pub struct DiskOptions {
     /// Do not use or cache a prepared base: install the packages and fill containerd's store again
     #[arg(long)]
     pub no_prepared: bool,
+
+    /// The memory of the libguestfs appliance, in which packages and scripts run, such as 4G [default: that of libguestfs, plus the `with` files]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    pub appliance_memory: Option<Size>,
+
+    /// Show the output of packages, scripts and Ansible as it comes, with secrets masked
+    #[arg(long)]
+    pub verbose: bool,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -55,6 +67,18 @@ pub struct ReadOptions {
     /// The engine that reads the disk. With guestfs, nodebake's own process parses none of the disk's filesystems [default: the spec's `engine`, or else auto]
     #[arg(long, value_parser = engine_parser(), ignore_case = true)]
     pub engine: Option<EngineName>,
+}
+
+impl DiskOptions {
+    /// The options of an appliance that can run all of these scripts.
+    pub fn appliance<'a>(&self, scripts: impl Iterator<Item = &'a Script>) -> ApplianceOptions {
+        let asked = ApplianceOptions {
+            memory: self.appliance_memory,
+            is_verbose: self.verbose,
+            ..ApplianceOptions::default()
+        };
+        scripts.fold(asked, ApplianceOptions::fit_for)
+    }
 }
 
 impl ExportFlags {
@@ -84,6 +108,14 @@ pub fn compress_help() -> String {
 
 pub fn format_parser() -> impl TypedValueParser<Value = DiskFormat> {
     EnumValueParser::new().map(|FormatValue(format)| format)
+}
+
+fn parse_memory(text: &str) -> Result<Size, String> {
+    let size = text.parse::<Size>().ok();
+    size.filter(|size| size.0 >= MIN_MEMORY.0).ok_or_else(|| {
+        let least = MIN_MEMORY.0 >> 20;
+        format!("write an amount of at least {least}M with its unit, such as 4G")
+    })
 }
 
 fn engine_parser() -> impl TypedValueParser<Value = EngineName> {

@@ -12,6 +12,7 @@ use nodebake_core::platform::{Arch, EngineName, Os};
 use nodebake_core::report::Reporter;
 
 use super::engine::{Engine, Part};
+use super::guestfs::ApplianceOptions;
 use super::working::{View, WorkingDisk};
 use super::{direct, guestfs};
 
@@ -25,6 +26,7 @@ pub struct Engines<'a> {
     /// The guestfs engine, once it has started. It is kept because it takes seconds to start,
     /// whereas the direct engine is opened for each operation.
     appliance: Option<Box<dyn Engine>>,
+    pub appliance_options: ApplianceOptions,
     /// Whether the appliance has the filesystems mounted, in which case the top layer is not yet
     /// consistent.
     is_mounted: bool,
@@ -46,6 +48,7 @@ impl<'a> Engines<'a> {
             name,
             dir: dir.to_owned(),
             appliance: None,
+            appliance_options: ApplianceOptions::default(),
             is_mounted: false,
             started: Instant::now(),
             report,
@@ -132,7 +135,7 @@ impl<'a> Engines<'a> {
         }
         let appliance = match self.appliance.take() {
             Some(running) => running,
-            None => guestfs::open(&self.disk, &self.name, self.report)?,
+            None => guestfs::open(&self.disk, &self.name, self.appliance_options, self.report)?,
         };
         work(self.appliance.insert(appliance).as_mut())
     }

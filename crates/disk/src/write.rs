@@ -18,6 +18,7 @@ use nodebake_core::rootfs::ReadFs;
 
 use super::engine::Part;
 use super::engines::Engines;
+use super::guestfs::ApplianceOptions;
 use super::prepared::{self, Prepared};
 use super::working::View;
 use super::{direct, sharing};
@@ -35,6 +36,7 @@ pub struct OpenRequest<'a> {
     /// Even a single node's own files must be a layer, as they are in a thin image.
     pub needs_layers: bool,
     pub lists_packages: bool,
+    pub appliance: ApplianceOptions,
 }
 
 /// A base, with the engines that write over it.

@@ -12,6 +12,7 @@ use nodebake_core::plan::{Content, HostFile};
 use nodebake_core::report::Reporter;
 
 use super::host;
+use super::options::ApplianceOptions;
 use super::payload::{self, Payload};
 use super::supervisor::Supervisor;
 use super::sys::Handle;
@@ -43,10 +44,19 @@ pub struct Appliance {
     pub disk: Window,
     /// Why the appliance is emulated, if it is.
     pub emulated: Option<&'static str>,
+    pub options: ApplianceOptions,
 }
 
 impl Appliance {
     pub fn launch(image: &Arc<WorkingDisk>, report: &dyn Reporter) -> Result<Self> {
+        Self::launch_with(image, ApplianceOptions::default(), report)
+    }
+
+    pub fn launch_with(
+        image: &Arc<WorkingDisk>,
+        options: ApplianceOptions,
+        report: &dyn Reporter,
+    ) -> Result<Self> {
         let mut emulated = host::why_emulate(&Handle::new()?);
         host::kernel()?;
         report.stage("Starting the libguestfs appliance");
@@ -57,7 +67,7 @@ impl Appliance {
                     "{reason}, so the appliance is emulated, which is slower"
                 ));
             }
-            let appliance = Self::prepare(image, emulated, report)?;
+            let appliance = Self::prepare(image, emulated, options, report)?;
             let Err(error) = appliance.handle.launch() else {
                 appliance.supervisor.note_launch();
                 return Ok(appliance);
@@ -84,12 +94,16 @@ impl Appliance {
     fn prepare(
         image: &Arc<WorkingDisk>,
         emulated: Option<&'static str>,
+        options: ApplianceOptions,
         report: &dyn Reporter,
     ) -> Result<Self> {
         let handle = Handle::new()?;
         // Under libvirt, qemu would be another user's process, and might outlive this one.
         handle.set_backend("direct")?;
         handle.set_autosync(false)?;
+        handle.set_network(options.has_network)?;
+        let memory_mib = options.memory_mib(handle.get_memsize()?.try_into()?);
+        handle.set_memsize(memory_mib.try_into()?)?;
         if emulated.is_some() {
             handle.set_backend_setting("force_tcg", "1")?;
             let processors = std::thread::available_parallelism().map_or(1, usize::from);
@@ -114,6 +128,7 @@ impl Appliance {
             payload,
             disk: image.window(),
             emulated,
+            options,
         })
     }
 

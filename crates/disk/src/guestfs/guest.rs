@@ -1,28 +1,35 @@
-//! Runs the image's own programs: its package manager, and the user's scripts.
-//!
-//! The appliance has no network. Each run has its own mount and process namespaces, so whatever it
-//! leaves running or mounted ends with it. `/run` is in memory, and holds the scripts.
+//! Runs the image's own programs: its package manager, and the user's scripts and playbooks.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use nodebake_core::error::refuse;
-use nodebake_core::facts;
-use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Plan};
+use nodebake_core::facts::{self, Equipment};
+use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Plan, Program, Script};
 use nodebake_core::platform::Arch;
-use nodebake_core::rootfs::{self, Changes, Kind, ReadFs};
+use nodebake_core::publish;
+use nodebake_core::report::Reporter;
+use nodebake_core::rootfs::{self, Changes, ReadFs};
 
 use super::Appliance;
-use super::appliance::{SYSROOT, in_sysroot, quote};
+use super::appliance::{in_sysroot, quote};
+use super::chroot::{Chroot, Surroundings};
 use super::files::Files;
+use super::output::{Output, SecretLines};
+use super::{ansible, with_files};
 
-const ENVIRONMENT: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1";
 const PACKAGE_DIR: &str = "/var/tmp/nodebake-packages";
-/// Debian's packages ask this program whether they may start a service.
-const SERVICE_POLICY: &str = "/usr/sbin/policy-rc.d";
-const MACHINE_IDS: [&str; 2] = ["/etc/machine-id", "/var/lib/dbus/machine-id"];
-const OUTPUT_LINES: usize = 20;
+const SCRIPT_PATH: &str = "/run/nodebake-script";
+/// A script with the network reaches it as nodebake's own downloads do.
+const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "no_proxy"];
+/// What programs print when the appliance's memory runs out.
+const NO_MEMORY_SIGNS: [&str; 3] = [
+    "Cannot allocate memory",
+    "No space left on device",
+    "Killed",
+];
 
 /// apt, unlike dpkg, orders packages that pre-depend on one another. It is given no sources.
 const INSTALL_DEBS: &str = r#"if command -v apt-get >/dev/null; then
@@ -115,18 +122,36 @@ pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
             }
         }
     }
-    Ok(())
+    check_playbooks(fs, plan)
 }
 
-/// A machine ID file that was empty or missing before a script ran, and must hold no ID afterwards.
-struct UnsetId {
-    path: PathBuf,
-    existed: bool,
+/// Refuses a playbook that cannot run. Python is looked for here only if nothing before the
+/// playbook could bring one.
+fn check_playbooks(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
+    let mut may_gain_python = plan.actions().any(|action| match action {
+        Action::Packages(files) => !files.is_empty(),
+        action => (action.claim()).is_some_and(|path| path.as_str().contains("python")),
+    });
+    for action in plan.actions() {
+        let Action::Run { script, .. } = action else {
+            continue;
+        };
+        if let Some(playbook) = script.playbook() {
+            ansible::check_host(script)?;
+            if !may_gain_python {
+                ansible::python(fs, script, playbook)?;
+            }
+        }
+        may_gain_python = true;
+    }
+    Ok(())
 }
 
 pub struct Guest<'a> {
     pub appliance: &'a Appliance,
     pub mount_points: &'a [PathBuf],
+    pub secrets: SecretLines,
+    pub report: &'a dyn Reporter,
 }
 
 impl Guest<'_> {
@@ -188,107 +213,93 @@ impl Guest<'_> {
         Ok(arguments)
     }
 
-    /// Runs a script inside the image, and returns the end of its output. The message of a failure
-    /// starts with `what`.
+    /// Runs one of nodebake's own scripts inside the image, and returns the end of its output. The
+    /// message of a failure starts with `what`.
     pub fn run(&self, what: &str, script: &Content) -> Result<String> {
-        let appliance = self.appliance;
-        let unset_ids = self.find_unset_machine_ids()?;
-        let [run, proc, sys, dev] =
-            ["/run", "/proc", "/sys", "/dev"].map(|dir| self.real_path(dir));
-        let script_path = self.real_path("/run")?.join("nodebake-script");
-        let [run, proc, sys, dev] = [run?, proc?, sys?, dev?].map(|dir| in_sysroot(&dir));
-        appliance.sh(&format!(
-            "mkdir -p {run} {proc} {sys} {dev} && mount -t tmpfs -o mode=755 tmpfs {run} && mkdir -m 1777 {run}/lock"
-        ))?;
-        appliance.put(&script_path, script, &drop)?;
-        appliance.chmod(0o700, &script_path)?;
-        let shell = match appliance.read_piece(&script_path, 0, 4)?.as_slice() {
-            [b'#', b'!', ..] | b"\x7fELF" => "",
-            _ => "/bin/sh -e",
+        let mut output = self.output(what.to_owned());
+        let status = Chroot::with(self.appliance, Surroundings::default(), |chroot| {
+            run_text(chroot, script, &mut output)
+        })?;
+        if status != 0 {
+            let ending = failure_ending(false, &output);
+            bail!("{what} failed with exit status {status} {ending}");
+        }
+        Ok(output.lines().flat_map(|line| [line, "\n"]).collect())
+    }
+
+    /// Runs one of the user's scripts or playbooks.
+    pub fn run_script(&self, name: &str, script: &Script) -> Result<()> {
+        let variables = self.variables(script)?;
+        let host_name = self.files().view().text("/etc/hostname")?;
+        let host_name = host_name.and_then(|text| Some(text.split_whitespace().next()?.to_owned()));
+        let surroundings = Surroundings {
+            variables: variables.clone(),
+            working_dir: (!script.with.is_empty()).then_some(with_files::DIR),
+            host_name: Some(host_name.unwrap_or_else(|| "localhost".to_owned())),
+            has_network: script.has_network,
         };
-        let (policy, temporary_policy) = self.service_policy()?;
-        let inside = format!(
-            "{policy} mount -t proc proc {proc}; mount -t sysfs -o ro sysfs {sys}; mount --rbind /dev {dev}
-            umask 022; env -i {ENVIRONMENT} chroot {SYSROOT} {shell} {}; exit",
-            quote(&script_path)
+        let mut output = self.output(format!("running {name}"));
+        let failure = Chroot::with(self.appliance, surroundings, |chroot| {
+            if !script.with.is_empty() {
+                with_files::bring(chroot, script, self.report)?;
+            }
+            Ok(match &script.program {
+                Program::Text(text) => {
+                    let status = run_text(chroot, &text.content, &mut output)?;
+                    (status != 0).then(|| format!("failed with exit status {status}"))
+                }
+                Program::Ansible(playbook) => {
+                    let report = self.report;
+                    let has_succeeded =
+                        ansible::run(chroot, script, playbook, &variables, &mut output, report)?;
+                    (!has_succeeded).then(|| "failed".to_owned())
+                }
+            })
+        })?;
+        if let Some(failure) = failure {
+            let ending = failure_ending(script.has_network, &output);
+            bail!("{}: {name} {failure} {ending}", script.place);
+        }
+        Ok(())
+    }
+
+    /// The Plan's variables, and those that are known only now.
+    fn variables(&self, script: &Script) -> Result<BTreeMap<String, String>> {
+        let mut variables = BTreeMap::new();
+        let mut set = |name: &str, value: String| variables.insert(name.to_owned(), value);
+        for (name, value) in &script.variables {
+            set(name, value.clone());
+        }
+        let kernel = Equipment::read(&self.files())?.kernel;
+        set(
+            Script::KERNEL,
+            kernel.map(|kernel| kernel.release).unwrap_or_default(),
         );
-        let report = appliance.sh(&format!(
-            "{{ unshare --mount --pid --fork sh -ec {} </dev/null 2>&1; echo $? >/tmp/status; }} | tail -c 65536 >/tmp/output
-            umount {run} && cat /tmp/status && tr -d '\\0' </tmp/output",
-            quote(inside)
-        ))?;
-        let (status, output) = report.split_once('\n').unwrap_or((&report, ""));
-        if status != "0" {
-            let mut lines: Vec<_> = output.lines().rev().take(OUTPUT_LINES).collect();
-            lines.reverse();
-            let lines: String = lines.iter().map(|line| format!("\n  | {line}")).collect();
-            bail!(
-                "{what} failed with exit status {status} inside the image, where there is no network{lines}"
-            );
+        if !script.with.is_empty() {
+            set(Script::WITH, with_files::DIR.to_owned());
         }
-        temporary_policy
-            .map(|path| appliance.rm_rf(&path))
-            .transpose()?;
-        self.clear_new_machine_ids(&unset_ids)?;
-        Ok(output.to_owned())
-    }
-
-    /// Stops packages from starting services. Returns the commands to run first in the script's
-    /// namespace, and a file to remove afterwards.
-    fn service_policy(&self) -> Result<(String, Option<PathBuf>)> {
-        /// Exit status 101 from policy-rc.d means that the action is forbidden.
-        const FORBID: &str = "#!/bin/sh\nexit 101\n";
-        let files = self.files();
-        let path = self.real_path(SERVICE_POLICY)?;
-        if files.stat(&path)?.is_some() {
-            let cover = format!(
-                "printf %s {} >/tmp/policy; chmod 755 /tmp/policy; mount --bind /tmp/policy {};",
-                quote(FORBID),
-                in_sysroot(&path)
-            );
-            return Ok((cover, None));
+        if let Some(seconds) = publish::source_date()? {
+            set("SOURCE_DATE_EPOCH", seconds.to_string());
         }
-        if !files.view().exists("/usr/sbin")? {
-            return Ok((String::new(), None));
-        }
-        self.appliance.write_file(&path, FORBID.as_bytes())?;
-        self.appliance.chmod(0o755, &path)?;
-        Ok((String::new(), Some(path)))
-    }
-
-    fn find_unset_machine_ids(&self) -> Result<Vec<UnsetId>> {
-        let files = self.files();
-        let mut unset = Vec::new();
-        for path in MACHINE_IDS {
-            let text = files.view().text(path)?;
-            if text
-                .as_ref()
-                .is_none_or(|id| ["", "uninitialized"].contains(&id.trim()))
-            {
-                unset.push(UnsetId {
-                    path: files.view().resolve_parent(path)?,
-                    existed: text.is_some(),
-                });
+        if script.playbook().is_some() {
+            for (name, value) in ansible::VARIABLES {
+                set(name, value.to_owned());
             }
         }
-        Ok(unset)
-    }
-
-    /// Clears the machine IDs that a script has set. The packages of systemd and D-Bus generate an
-    /// ID, which every clone would then share.
-    fn clear_new_machine_ids(&self, unset: &[UnsetId]) -> Result<()> {
-        for UnsetId { path, existed } in unset {
-            const ID_LENGTH: u64 = 32;
-            let stat = self.files().stat(path)?;
-            if stat.is_some_and(|stat| stat.kind == Kind::File && stat.size >= ID_LENGTH) {
-                if *existed || path.starts_with("/etc") {
-                    self.appliance.truncate(path)?;
-                } else {
-                    self.appliance.rm(path)?;
+        if script.has_network {
+            let spellings = PROXY_VARIABLES.map(|name| [name.to_owned(), name.to_uppercase()]);
+            for name in spellings.as_flattened() {
+                if let Ok(value) = std::env::var(name) {
+                    set(name, value);
                 }
             }
         }
-        Ok(())
+        Ok(variables)
+    }
+
+    fn output(&self, activity: String) -> Output<'_> {
+        let is_verbose = self.appliance.options.is_verbose;
+        Output::new(activity, &self.secrets, self.report, is_verbose)
     }
 
     fn files(&self) -> Files<'_> {
@@ -298,4 +309,33 @@ impl Guest<'_> {
     fn real_path(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
         self.files().view().resolve(path)
     }
+}
+
+/// Runs a script, and returns its exit status.
+fn run_text(chroot: &Chroot, script: &Content, output: &mut Output) -> Result<i32> {
+    let appliance = chroot.appliance;
+    let path = chroot.real_path(SCRIPT_PATH)?;
+    appliance.put(&path, script, &drop)?;
+    appliance.chmod(0o700, &path)?;
+    let shell = match appliance.read_piece(&path, 0, 4)?.as_slice() {
+        [b'#', b'!', ..] | b"\x7fELF" => "",
+        _ => "/bin/sh -e",
+    };
+    chroot.run(&format!("exec {shell} {}", quote(&path)), output)
+}
+
+/// The end of the message about a program that failed, with the end of its output.
+fn failure_ending(has_network: bool, output: &Output) -> String {
+    let network = if has_network {
+        ""
+    } else {
+        ", where there is no network"
+    };
+    let end = output.quoted_end();
+    let remedy = if NO_MEMORY_SIGNS.iter().any(|sign| end.contains(sign)) {
+        "\n  If it ran out of room, raise --size for the disk, or --appliance-memory for the memory and /run"
+    } else {
+        ""
+    };
+    format!("inside the image{network}{end}{remedy}")
 }

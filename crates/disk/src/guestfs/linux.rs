@@ -13,6 +13,8 @@ use super::appliance::in_sysroot;
 use super::files::Files;
 use super::guest::{self, Guest};
 use super::mounts::{self, Mounts};
+use super::output::SecretLines;
+use super::script_changes::Watch;
 use super::selinux::{self, Labeller, Policy};
 use super::{Appliance, Volume, grow};
 use crate::engine::{Engine, Part};
@@ -90,6 +92,8 @@ impl Linux {
         let guest = Guest {
             appliance: &self.appliance,
             mount_points: &self.mounts.mount_points,
+            secrets: SecretLines::of(part.plan),
+            report,
         };
         let packages = part
             .actions
@@ -120,13 +124,9 @@ impl Linux {
         }
         // A script may still need the build user.
         apply(|action| !matches!(action, Action::RemoveAccount(_)))?;
-        for action in part.actions {
-            if let Action::Run { name, script, .. } = action {
-                report.stage(&format!("Running {name}"));
-                guest.run(name, script)?;
-            }
-        }
-        apply(|action| action.removes() || matches!(action, Action::Edit { .. })).map(drop)
+        let watch = run_scripts(&guest, part.actions)?;
+        apply(|action| action.removes() || matches!(action, Action::Edit { .. }))?;
+        watch.map_or(Ok(()), |watch| watch.finish(report))
     }
 
     fn apply(&self, plan: &Plan, actions: &[&Action], report: &dyn Reporter) -> Result<Changes> {
@@ -147,6 +147,21 @@ impl Linux {
             .sh(&format!("sync; {}true", trims.collect::<String>()))
             .map(drop)
     }
+}
+
+/// Runs the scripts among `actions`. Returns what is needed to tell which recorded files they changed.
+fn run_scripts<'a>(guest: &Guest<'a>, actions: &[&Action]) -> Result<Option<Watch<'a>>> {
+    let mut watch = None;
+    for action in actions {
+        if let Action::Run { name, script } = action {
+            guest.report.stage(&format!("Running {name}"));
+            if watch.is_none() {
+                watch = Watch::start(guest.appliance)?;
+            }
+            guest.run_script(name, script)?;
+        }
+    }
+    Ok(watch)
 }
 
 impl Engine for Linux {

@@ -1,17 +1,23 @@
 //! The engine that works through libguestfs, and so handles every base.
 
+mod ansible;
 mod appliance;
+mod chroot;
 mod files;
 pub mod grow;
 mod guest;
 pub mod host;
 mod linux;
 mod mounts;
+mod options;
+mod output;
 mod payload;
+mod script_changes;
 mod selinux;
 mod supervisor;
 pub mod sys;
 mod volumes;
+mod with_files;
 
 use std::sync::Arc;
 
@@ -20,6 +26,7 @@ use anyhow::Result;
 pub use appliance::{Appliance, in_sysroot, quote};
 pub use files::Files;
 pub use guest::check as check_guest_code;
+pub use options::ApplianceOptions;
 pub use volumes::Volume;
 
 use super::engine::Engine;
@@ -28,8 +35,13 @@ use super::working::WorkingDisk;
 use nodebake_core::error::refuse;
 use nodebake_core::report::Reporter;
 
-pub fn open(disk: &Arc<WorkingDisk>, name: &str, report: &dyn Reporter) -> Result<Box<dyn Engine>> {
-    let appliance = Appliance::launch(disk, report)?;
+pub fn open(
+    disk: &Arc<WorkingDisk>,
+    name: &str,
+    options: ApplianceOptions,
+    report: &dyn Reporter,
+) -> Result<Box<dyn Engine>> {
+    let appliance = Appliance::launch_with(disk, options, report)?;
     report.stage("Reading the base");
     let volumes = volumes::list(&appliance).map_err(|error| appliance.explain(error))?;
     let mounts = mounts::Mounts::find(&appliance, &volumes, name)

@@ -16,6 +16,9 @@ calls! {
     pub fn set_autosync(on: bool) -> ();
     pub fn set_append(kernel_arguments: &str) -> ();
     pub fn set_smp(processors: i32) -> ();
+    pub fn get_memsize() -> i32;
+    pub fn set_memsize(mebibytes: i32) -> ();
+    pub fn set_network(on: bool) -> ();
     pub fn launch() -> ();
     pub fn debug(command: &str, arguments: &[&str]) -> String;
 
