@@ -21,6 +21,8 @@ const ENVIRONMENT: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 const SERVICE_POLICY: &str = "/usr/sbin/policy-rc.d";
 /// Exit status 101 from policy-rc.d means that the action is forbidden.
 const FORBID_SERVICES: &str = "#!/bin/sh\nexit 101\n";
+/// The appliance's `/dev` lacks these links, so what a script wrote to `/dev/stderr` would be lost.
+const LINK_STREAMS: &str = "[ -L /dev/stderr ] || { ln -sf fd/0 /dev/stdin; ln -sf fd/1 /dev/stdout; ln -sf fd/2 /dev/stderr; }";
 const MACHINE_IDS: [&str; 2] = ["/etc/machine-id", "/var/lib/dbus/machine-id"];
 const MACHINE_ID_LENGTH: u64 = 32;
 const POLL: Duration = Duration::from_millis(100);
@@ -179,6 +181,7 @@ impl<'a> Chroot<'a> {
             "mkdir -p {run} {proc} {sys} {dev} && mount -t tmpfs -o mode=755,size={RUN_PERCENT}% tmpfs {run} && mkdir -m 1777 {run}/lock"
         ))?;
         self.preparations.extend([
+            LINK_STREAMS.to_owned(),
             format!("mount -t proc proc {proc}"),
             format!("mount -t sysfs -o ro sysfs {sys}"),
             format!("mount --rbind /dev {dev}"),

@@ -109,9 +109,12 @@ impl VarFiles {
     fn ansible_variables(&self) -> Result<Map<String, Value>> {
         // The common variables refer to keys of many files, of which the user may have given only some.
         let common = self.peek(COMMON_VARIABLES).ok().flatten();
-        let mut variables = common
-            .and_then(|common| assignments(&common.text))
-            .unwrap_or_default();
+        let common = common.and_then(|common| assignments(&common.text));
+        // The keys that it refers to do not count as used, as nodebake itself may still ignore them.
+        if common.is_some() {
+            self.used.borrow_mut().insert(COMMON_VARIABLES.to_owned());
+        }
+        let mut variables = common.unwrap_or_default();
         for key in VARIABLES {
             if let Some(Stated { text, origin }) = self.get(key)? {
                 variables.extend(assignments(&text).ok_or_else(|| {
