@@ -23,7 +23,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck -x .ci/run $$(git ls-files '*.sh')
-	mypy --strict --cache-dir=/dev/null scripts/tables
+	mypy --strict --cache-dir=/dev/null scripts/tables crates/disk/src/guestfs/ansible
 
 test:
 	$(SETUP)
@@ -113,6 +113,7 @@ test-bases:
 
 test-release:
 	$(SETUP)
+	$(SETUP) roles
 	TIER=release $(SLOW)
 
 test-laws:

@@ -18,6 +18,7 @@ mod parse;
 mod pki;
 mod runtime;
 mod schema;
+mod scripts;
 mod section;
 mod security;
 mod settings;
@@ -37,6 +38,7 @@ pub use runtime::PreloadTime;
 #[cfg(test)]
 pub use schema::schema;
 pub use schema::schema_for_editors;
+pub use scripts::*;
 pub use security::*;
 pub use settings::{ApiVersion, within_node};
 pub use windows::*;

@@ -13,6 +13,7 @@ use super::network::Network;
 use super::overrides::{Config, ExtraArgs};
 use super::packages::OsPackages;
 use super::runtime::{Containerd, RuntimeConfig};
+use super::scripts::Script;
 use super::section::{record, section};
 use super::windows::WindowsSpec;
 use crate::release::{Component, Version};
@@ -127,7 +128,7 @@ section! {
         os_packages: OsPackages,
         /// `.deb` or `.rpm` files, or folders of them, that `bake` installs before it writes any file. There is no network, so include what they depend on.
         packages: OneOrMore<PathBuf>,
-        /// Scripts that `bake` runs in the image, in order, after the files are written: as root, with no network and no service running.
+        /// [Scripts and Ansible playbooks](scripts.md) that `bake` runs in the image, in order, after the files are written: as root, and with no service running.
         run: Vec<Script>,
         /// The cleanup at the end of the bake of a generic Linux image.
         sysprep: Sysprep,
@@ -298,15 +299,6 @@ record! {
         owner: Option<Name>,
         /// The file's group: `root` (the default), `kube` or a group ID.
         group: Option<Name>,
-    }
-}
-
-section! {
-    Script {
-        /// The script's text. Without a `#!` line, `/bin/sh -e` runs it. Give one of `content` and `source`.
-        content: Option<String>,
-        /// A file that holds the script.
-        source: Option<PathBuf>,
     }
 }
 

@@ -31,6 +31,9 @@ const STAND_INS: &[(&str, &str)] = &[
     ("containerd.toml", "version = 3\n"),
     ("debs/agent_1.2_amd64.deb", "!<arch>\ndebian-binary"),
     ("harden.sh", "true\n"),
+    ("install.sh", "true\n"),
+    ("site.yml", "[]\n"),
+    ("vendor/tool", ""),
     ("manifests/example.yaml", MANIFEST),
     ("overlays/edge/example.yaml", MANIFEST),
     (

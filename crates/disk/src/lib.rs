@@ -45,6 +45,7 @@ pub use base::Base;
 pub use doctor::run as doctor;
 pub use engine::Engine;
 pub use engines::obstacle_to_packages;
+pub use guestfs::ApplianceOptions;
 pub use open::{OpenBase, WORK_FILE, amended, open, read, unchanged};
 pub use partitions::needs_uefi;
 pub use prepared::Prepared;

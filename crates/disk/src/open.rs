@@ -47,6 +47,7 @@ pub fn open<'a>(
         report,
     )?);
     let mut engines = Engines::new(request.engine, disk, name, request.work_dir, report);
+    engines.appliance_options = request.appliance;
     if request.engine != EngineName::Guestfs {
         report.stage("Reading the base");
     }

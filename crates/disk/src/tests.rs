@@ -106,9 +106,8 @@ fn an_image_written_in_layers_equals_one_written_alone() {
 #[test]
 fn scripts_and_the_cleaning_after_them_stay_with_each_node() {
     let script = Action::Run {
-        kind: nodebake_core::plan::FileKind::Configuration,
         name: "s".into(),
-        script: Content::Bytes("true".into()),
+        script: nodebake_core::plan::Script::plain(Content::Bytes("true".into())).into(),
     };
     let first = [kube(), Action::Packages(Vec::new()), file("/a", "")];
     let node = plan(first.iter().cloned().chain([

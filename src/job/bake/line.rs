@@ -66,6 +66,9 @@ impl Bake {
         let mut checked = Vec::new();
         for (base, names) in self.base.groups(project, &names, selection.all, report)? {
             let loaded = Loaded::checked(project, names, BaseFacts::Unknown, report)?;
+            if self.inputs.fetch.is_offline() {
+                loaded.check_scripts_work_offline()?;
+            }
             checked.push((base, loaded));
         }
         let own_options = Self {

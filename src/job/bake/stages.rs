@@ -101,12 +101,14 @@ impl<'a> BaseBake<'a, '_> {
     }
 
     fn open(&self, drafts: &Drafts) -> Result<OpenBase<'_>> {
+        let scripts = self.groups.iter().flat_map(|group| group.loaded.scripts());
         let request = OpenRequest {
             engine: self.first.engine,
             size: self.disk_size(),
             work_dir: drafts.work_dir(),
             needs_layers: self.options.export.thin,
             lists_packages: !self.options.no_provenance,
+            appliance: self.options.disk.appliance(scripts),
         };
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();

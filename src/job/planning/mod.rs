@@ -8,6 +8,7 @@ mod issuing;
 mod loaded;
 mod notices;
 mod plan;
+mod scripts;
 mod sources;
 
 pub use loaded::Loaded;

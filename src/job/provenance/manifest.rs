@@ -48,6 +48,9 @@ struct Listed<'a> {
     digest: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<u64>,
+    /// Whether the entry is a script that had the network, and so may have used inputs that are not listed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    network: bool,
 }
 
 pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
@@ -143,5 +146,6 @@ fn describe<'a>(plan: &Plan, entry: &'a Entry, digests: &Digests) -> Result<List
         description,
         digest,
         size,
+        network: entry.action.has_network(),
     })
 }

@@ -4,7 +4,10 @@ pub mod host;
 pub mod manifests;
 pub mod network_plugins;
 mod packages;
+mod playbooks;
 pub mod rendered;
+mod script_files;
+mod scripts;
 mod site;
 mod sources;
 mod toml_file;
@@ -19,11 +22,11 @@ pub use sources::{Source, SourceFile};
 
 use crate::node::Node;
 use crate::node::pki;
-use crate::spec::{PemSource, Script};
+use crate::spec::PemSource;
 use manifests::Addon;
 use nodebake_core::digest::Digest;
-use nodebake_core::document::display_keys;
 use nodebake_core::error::Faults;
+use nodebake_core::plan::Script;
 use nodebake_core::read_once::ReadOnce;
 use nodebake_core::secrets::{Secret, SecretSource, Withheld};
 use packages::Package;
@@ -41,8 +44,8 @@ pub struct UserFiles {
     /// The digest of the certificate in `pki.ca`, on a node of a static cluster.
     pub own_ca: Option<Digest>,
     pub packages: Vec<Arc<Package>>,
-    /// Each `run` script's name and text.
-    pub scripts: Vec<(String, Arc<String>)>,
+    /// Each entry of `run`, with its name.
+    pub scripts: Vec<(String, Script)>,
     /// `containerd.configFile`.
     pub containerd: Option<Arc<TomlFile>>,
     /// The certificates in each file of `trustedCas`.
@@ -114,12 +117,14 @@ impl Reader {
                     site::audit_policy(path, &place)
                 })
             });
+        let read_source = |path, place: &str| self.source(node, path, || place.to_owned());
+        let scripts = scripts::read(node, &self.scripts, &read_source);
         let mut files = UserFiles {
             trusted_cas: faults.note(Faults::gather(trusted))?.unwrap_or_default(),
             oidc_ca: faults.note(oidc_ca.transpose())?.flatten(),
             audit_policy: faults.note(policy.transpose())?.flatten(),
             packages: (faults.note(packages::read(node, &self.packages))?).unwrap_or_default(),
-            scripts: faults.note(self.scripts(node))?.unwrap_or_default(),
+            scripts: faults.note(scripts)?.unwrap_or_default(),
             containerd: faults.note(containerd.transpose())?.flatten(),
             etcd_client: faults.note(Self::etcd_client(node))?.flatten(),
             own_ca: Self::own_ca(node),
@@ -209,38 +214,6 @@ impl Reader {
         match (ca, cert, key) {
             (Some(ca), Some(cert), Some(key)) => Ok(Some(ExternalEtcdClient { ca, cert, key })),
             _ => Err(faults.error()),
-        }
-    }
-
-    /// Reads the `run` scripts. They are decoded as text, since a shell takes a CR or a byte order
-    /// mark for part of a command.
-    fn scripts(&self, node: &Node) -> Result<Vec<(String, Arc<String>)>> {
-        let read = |(index, script): (usize, &Script)| {
-            let keys = ["run", &index.to_string()];
-            match (&script.content, &script.source) {
-                (Some(text), None) => Ok((display_keys(keys), text.replace("\r\n", "\n").into())),
-                (None, Some(path)) => (self.scripts)
-                    .get(node.cluster.spec.host_path(path), |path| {
-                        nodebake_core::text::read(path)
-                    })
-                    .map(|text| (path.display().to_string(), text))
-                    .map_err(|error| node.fault(&keys, error)),
-                _ => Err(node.fault(&keys, "give exactly one of `content` and `source`")),
-            }
-        };
-        let scripts = Faults::gather(node.spec.run.iter().enumerate().map(read))?;
-        for (name, text) in &scripts {
-            sources::check_rights(node, name, text, || node.place(&["run"]))?;
-        }
-        match scripts
-            .iter()
-            .find(|(_, text)| nodebake_core::secrets::is_state(text.as_bytes()))
-        {
-            Some((name, _)) => Err(node.fault(
-                &["run"],
-                format!("{name} is a cluster's state; name a script"),
-            )),
-            None => Ok(scripts),
         }
     }
 }

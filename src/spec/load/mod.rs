@@ -122,6 +122,7 @@ impl Layers {
         let var_files = VarFiles::read(&self.var_files)?;
         if !self.var_files.is_empty() {
             merge(var_files.layer(!has_file && self.inventory.is_none())?);
+            var_files.add_roles(tree)?;
             // image-builder turns automatic upgrades off in every image.
             if tree.at(&["defaults", "osPackages", "freeze"]).is_none() {
                 tree.set("defaults.osPackages.freeze", true, &tree.origin.clone());

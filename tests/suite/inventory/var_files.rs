@@ -180,9 +180,9 @@ fn bad_files_are_refused_without_showing_a_value() {
     let growing = format!("{{{{`aa`{}}}}}", "|replace_all `a` `aaaaaaaa`".repeat(30));
     #[rustfmt::skip]
     let table = [
-        ("{\n\"node_custom_roles_post\": \"hardening\"}".to_owned(), "b.json:2: node_custom_roles_post: nodebake does not run Ansible roles"),
-        (json!({"custom_role_names": "{{user `x`}}", "x": "cis"}).to_string(), "does not run Ansible roles"),
-        (json!({"ansible_user_vars": "p=hunter2 node_custom_roles_pre='cis'"}).to_string(), "does not run Ansible roles"),
+        ("{\n\"firstboot_custom_roles_post\": \"hardening\"}".to_owned(), "b.json:2: firstboot_custom_roles_post: nodebake runs only the roles"),
+        (json!({"node_custom_roles_post_sysprep": "{{user `x`}}", "x": "cis"}).to_string(), "runs only the roles"),
+        (json!({"ansible_user_vars": "p=hunter2 node_custom_roles_pre='cis'"}).to_string(), "runs only the roles"),
         ("{\"ssh_password\": \"hunter2\",\n}".into(), "b.json:2: this is not valid JSON"),
         ("ssh_password = \"hunter2\"".into(), "b.json:1: this is not valid JSON"),
         ("[]".into(), "one JSON object"),

@@ -107,6 +107,8 @@ impl Other {
 const EXTERNAL_ETCD: &[&str] = &[
     "cluster.etcd.external={endpoints: ['a.example:2379'], ca: ca.pem, cert: ca.pem, key: ca.key}",
 ];
+const SCRIPT: &[&str] = &["NODE.run=[{content: a}]"];
+const ROLE: &[&str] = &["NODE.run=[{ansible: {roles: a}}]"];
 const OWN_CA: &[&str] = &["pki.ca={cert: ca.pem, key: ca.key}"];
 const CHART: &[&str] = &["cluster.addons=[{chart: chart}]"];
 const SERVED_CHART: &[&str] = &["cluster.addons=[{chart: net, repository: URL, version: 1.2.3}]"];
@@ -266,6 +268,18 @@ const OTHERS: &[Other] = &[
     to(r"NODE\.packages", "a.deb").rendered(),
     to(r"run\[\]\.content", "NODE.run=[{content: a}]").rendered(),
     to(r"run\[\]\.source", "NODE.run=[{source: two}]").rendered(),
+    to(r"run\[\]\.with", "two").given(SCRIPT).rendered(),
+    to(r"run\[\]\.network", "true").given(SCRIPT).rendered(),
+    to(
+        r"ansible\.playbook",
+        "NODE.run=[{ansible: {playbook: two}}]",
+    )
+    .rendered(),
+    to(r"ansible\.rolesPath", "kustomization")
+        .given(ROLE)
+        .rendered(),
+    to(r"ansible\.vars", "{a: b}").given(ROLE).rendered(),
+    to(r"ansible\.", "[other]").given(ROLE).rendered(),
     to(r"proxy\.https?$", "http://b.example"),
     to("taints", "['a=b:NoSchedule']"),
     to("passwordHash", "$6$a$c"),

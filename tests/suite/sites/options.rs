@@ -18,7 +18,7 @@ const NEEDED: [(&str, &[&str]); 13] = [
 
 #[rustfmt::skip]
 const VALUES: &[(&str, &str)] = &[
-    ("attach", "base.raw"), ("base", "base.raw"), ("base-checksum", "https://example.org/SHA256SUMS"), ("bootstrap", "kubeadm"), ("bundle", "bundle.tar"),
+    ("appliance-memory", "1G"), ("attach", "base.raw"), ("base", "base.raw"), ("base-checksum", "https://example.org/SHA256SUMS"), ("bootstrap", "kubeadm"), ("bundle", "bundle.tar"),
     ("cache", "cache"), ("cache-limit", "1G"), ("each", "nodebake.yaml"), ("engine", "auto"), ("explain", "cluster"), ("file", "nodebake.yaml"),
     ("format", "raw"), ("group", "ops"), ("identity", "key"), ("inventory", "hosts.ini"), ("jobs", "1"), ("junit", "out.xml"), ("keep", "1G"),
     ("lifetime", "1h"), ("limit", "w1"), ("lines", "3"), ("lock", "other.lock"), ("logs", "out-logs"), ("memory", "512"), ("node", "w1"),

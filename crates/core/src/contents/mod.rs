@@ -6,9 +6,12 @@ mod compare;
 mod item;
 mod of_disk;
 mod of_outline;
+mod of_script;
 mod recording;
+mod script_changes;
 
 pub use compare::{Difference, Verdict};
 pub use item::{Body, Contents, File, Item, Key, Shape};
 pub use of_disk::Disk;
 pub use of_outline::Base;
+pub use script_changes::ScriptChanges;

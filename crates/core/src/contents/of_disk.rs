@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::item::{Body, Contents, File, Item, Key, Shape};
+use super::script_changes::ScriptChanges;
 use crate::digest::Digest;
 use crate::plan::{Access, FileKind, OnChange};
 use crate::platform::Os;
@@ -65,6 +66,9 @@ impl Contents<'_> {
                 None => Item::new(None, OnChange::NOTHING, shape),
             };
             contents.items.insert(Key::Path(name), item);
+        }
+        if let Some(record) = record {
+            ScriptChanges::discount(disk.fs, record, &mut contents)?;
         }
         Ok(contents)
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::item::{Body, Contents, File, Item, Key, Shape};
+use super::of_script;
 use crate::digest::Digest;
 use crate::error::refuse;
 use crate::plan::{
@@ -140,10 +141,11 @@ impl<'a> Collector<'a, '_> {
                 self.add_setting(format!("the account {name}"), item);
             }
             Action::Packages(files) => self.add_packages(entry, files),
-            Action::Run { script, kind, .. } => {
+            Action::Run { script, .. } => {
                 self.scripts += 1;
-                let item = lasting_item_of(entry, pathless(*kind, Body::of(script)));
-                self.add_setting(format!("script {}", self.scripts), item);
+                for (name, shape) in of_script::settings(self.scripts, script) {
+                    self.add_setting(name, lasting_item_of(entry, shape));
+                }
             }
             Action::Edit { path, edit } if edit.reverse().is_some() => {
                 let detail = one_line(Description::of(entry).detail);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::error::refuse;
 use crate::plan::{Access, Action, Content, FileKind, ImagePath, Plan, windows};
 use crate::platform::Os;
-use crate::record::{AMENDMENTS, INVENTORY, Record, Replaced};
+use crate::record::{AMENDMENTS, INVENTORY, Record, Replaced, SCRIPT_CHANGES};
 use crate::rootfs::{self, Kind, ReadFs};
 
 /// The limit on a record's size, which is enough for a million files.
@@ -59,7 +59,7 @@ pub fn undo(fs: &dyn ReadFs, record: &Record, os: Os) -> Result<Plan> {
     // Links are deleted first, as a link to a directory would keep the base's file from being restored at its path.
     let links = record.links.keys().map(ImagePath::new);
     let mut actions = vec![Action::Delete(links.collect::<Result<_>>()?)];
-    let own = [Record::path(os), INVENTORY, AMENDMENTS].map(ImagePath::new);
+    let own = [Record::path(os), INVENTORY, AMENDMENTS, SCRIPT_CHANGES].map(ImagePath::new);
     let mut to_delete = own.into_iter().collect::<Result<Vec<_>>>()?;
     for name in record.paths() {
         let path = ImagePath::new(name)?;

@@ -141,7 +141,7 @@ fn kind_and_detail(action: &Action) -> (&'static str, String) {
                 format!("{} from {}", name.to_lowercase(), paths.join(" ")),
             )
         }
-        Action::Run { name, .. } => ("run", name.clone()),
+        Action::Run { name, script } => ("run", script.describe(name)),
         Action::Edit { edit, .. } => ("edit", edit_detail(edit)),
         Action::Windows(action) => action.describe(),
     }

@@ -16,6 +16,7 @@ mod packages;
 mod pods;
 mod readers;
 mod recorded_node;
+mod script;
 mod setting;
 pub mod windows;
 
@@ -40,4 +41,5 @@ pub use packages::{
 pub use pods::{Health, StaticPod};
 pub use readers::Readers;
 pub use recorded_node::{PodNetwork, RecordedNode};
+pub use script::{Playbook, Plays, Program, Script, ScriptContent, ScriptFile, ScriptFileKind};
 pub use setting::{Lines, Setting};

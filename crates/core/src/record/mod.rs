@@ -24,6 +24,8 @@ pub const VOLATILE: &str = "/run/nodebake";
 pub const INVENTORY: &str = "/etc/nodebake/inventory";
 /// The records of the partial updates since the record was written, one on each line.
 pub const AMENDMENTS: &str = "/etc/nodebake/amendments";
+/// What the bake's scripts did to the recorded paths. An update leaves this file as it is.
+pub const SCRIPT_CHANGES: &str = "/etc/nodebake/script-changes.json";
 const COPIES: &str = "/etc/nodebake/replaced";
 
 /// What nodebake put in an image. Where the base is known, a path has no link among its folders. A
@@ -123,7 +125,7 @@ impl Record {
 
     /// Whether `path` is part of the record itself.
     pub fn is_own(path: &str, os: Os) -> bool {
-        [Self::path(os), INVENTORY, AMENDMENTS].contains(&path)
+        [Self::path(os), INVENTORY, AMENDMENTS, SCRIPT_CHANGES].contains(&path)
             || Path::new(path).starts_with(COPIES)
     }
 

@@ -1,7 +1,5 @@
 //! What becomes of the keys that give no setting.
 
-use anyhow::Result;
-use nodebake_core::error::refuse;
 use nodebake_core::values::switch;
 
 use super::VarFiles;
@@ -19,8 +17,8 @@ const UNSUPPORTED: &[Unsupported] = &[
     Unsupported { key: "additional_executables", harmless: &[], remedy: "place them with `files`" },
     Unsupported { key: "additional_s3", harmless: &[], remedy: "download the object, and place it with `files`" },
     Unsupported { key: "additional_url_images", harmless: &[], remedy: "download the archives, and name them in `artifacts.images`" },
-    Unsupported { key: "ansible_extra_vars", harmless: &["ansible_python_interpreter=/usr/bin/python3"], remedy: "nodebake does not run Ansible" },
-    Unsupported { key: "ansible_user_vars", harmless: &[], remedy: "nodebake does not run Ansible" },
+    Unsupported { key: "ansible_extra_vars", harmless: &["ansible_python_interpreter=/usr/bin/python3"], remedy: "only custom roles get these variables, and there are none" },
+    Unsupported { key: "ansible_user_vars", harmless: &[], remedy: "only custom roles get these variables, and there are none" },
     Unsupported { key: "block_nouveau_loading", harmless: &[], remedy: "add a modprobe.d file with `files`" },
     Unsupported { key: "cloudbase_init_version", harmless: &[], remedy: "install Cloudbase-Init in the base" },
     Unsupported { key: "containerd_cri_socket", harmless: &["/var/run/containerd/containerd.sock", "/run/containerd/containerd.sock"], remedy: "containerd keeps its usual socket" },
@@ -56,38 +54,7 @@ const UNSUPPORTED: &[Unsupported] = &[
     Unsupported { key: "windows_updates_kbs", harmless: &[], remedy: "update the base" },
 ];
 
-const ROLES: [&str; 6] = [
-    "custom_role_names",
-    "firstboot_custom_roles_pre",
-    "firstboot_custom_roles_post",
-    "node_custom_roles_pre",
-    "node_custom_roles_post",
-    "node_custom_roles_post_sysprep",
-];
-
 impl VarFiles {
-    /// Refuses custom Ansible roles. A role may be what hardens the image, so a warning is not
-    /// enough.
-    pub(super) fn refuse_roles(&self) -> Result<()> {
-        let passed_on = regex::Regex::new(r#"custom_role\w*["']?\s*[=:]["']?[^\s"']"#)?;
-        for (key, tree) in &self.keys {
-            let has_role = if ROLES.contains(&key.to_lowercase().as_str()) {
-                self.peek(key)?.is_some()
-            } else if ["ansible_user_vars", "ansible_extra_vars"].contains(&key.as_str()) {
-                passed_on.is_match(&self.text_or_template(key))
-            } else {
-                false
-            };
-            if has_role {
-                refuse!(
-                    "{}: {key}: nodebake does not run Ansible roles; do the role's work with `files`, `packages` and `run` in a spec, then empty this key",
-                    tree.origin
-                );
-            }
-        }
-        Ok(())
-    }
-
     /// What to do about `key`, if it asks for something that nodebake does not do.
     pub(super) fn remedy(&self, key: &str) -> Option<&'static str> {
         let Unsupported {
@@ -108,7 +75,7 @@ impl VarFiles {
 
     /// Returns the key's expanded text, or its template if that fails. A key that nodebake does not
     /// use must not cause an error.
-    fn text_or_template(&self, key: &str) -> String {
+    pub(super) fn text_or_template(&self, key: &str) -> String {
         match self.peek(key) {
             Ok(value) => value.map(|value| value.text).unwrap_or_default(),
             Err(_) => (self
@@ -126,7 +93,7 @@ pub fn misspelling_of(key: &str) -> Option<&'static str> {
     let unsupported = UNSUPPORTED.iter().map(|row| row.key);
     let known: Vec<_> = super::settings::keys()
         .chain(unsupported)
-        .chain(ROLES)
+        .chain(super::roles::keys())
         .collect();
     let lower = key.to_lowercase().replace('-', "_");
     let is_near = |name: &&str| {

@@ -2,6 +2,7 @@
 
 mod keys;
 mod review;
+mod roles;
 mod settings;
 mod template;
 

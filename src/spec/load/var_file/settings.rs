@@ -92,7 +92,6 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
 impl VarFiles {
     /// Returns the keys as a layer of the spec. `alone` says that no spec or inventory lies below.
     pub fn layer(&self, alone: bool) -> Result<Tree> {
-        self.refuse_roles()?;
         let mut layer = Tree::empty_map(&self.origin);
         if alone {
             layer.set("kubernetes.bootstrap", "kubeadm", &self.origin);

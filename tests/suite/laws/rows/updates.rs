@@ -280,6 +280,11 @@ fn what_needs_a_new_image_is_refused_by_name() {
         ),
         (json!({"run": [{"content": "true"}]}), "script 1", "run"),
         (
+            json!({"run": [{"ansible": {"roles": "web"}}]}),
+            "the vars of script 1, script 1",
+            "run",
+        ),
+        (
             json!({"kubelet": {"config": {"failSwapOn": false}}}),
             "the edit of /etc/fstab",
             "swap",

@@ -53,6 +53,7 @@ fn bake(engine: EngineName, base: &Path, plans: &[Plan]) -> Vec<PathBuf> {
         work_dir: drafts.work_dir(),
         needs_layers: false,
         lists_packages: false,
+        appliance: Default::default(),
     };
     let opened = crate::open(&base, &request, report).unwrap();
     let names = vec![
@@ -221,9 +222,8 @@ fn unsupported_work_fails_with_an_error_that_selects_guestfs() {
     assert!(!can_apply(directory("/boot/new")));
     assert!(!can_apply(Action::Packages(Vec::new())));
     assert!(!can_apply(Action::Run {
-        kind: nodebake_core::plan::FileKind::Configuration,
         name: "script".to_owned(),
-        script: Content::Bytes(Vec::new()),
+        script: nodebake_core::plan::Script::plain(Content::Bytes(Vec::new())).into(),
     }));
 }
 
