@@ -23,6 +23,7 @@ mod pki;
 mod placeholders;
 mod runtime;
 mod schema;
+mod scripts;
 mod section;
 mod security;
 mod services;
@@ -46,6 +47,7 @@ pub use runtime::PreloadTime;
 #[cfg(test)]
 pub use schema::schema;
 pub use schema::schema_for_editors;
+pub use scripts::*;
 pub use security::*;
 pub use services::UnitName;
 pub use settings::{ApiVersion, within_node};

@@ -75,7 +75,10 @@ impl Bake {
         for (base, names) in self.base.groups(project, &names, selection.all, report)? {
             for (size, names) in self.by_size(project, &names)? {
                 let loaded = Loaded::checked(project, names, BaseFacts::Unknown, report)?;
-                checked.push((base.clone(), size, loaded));
+                if self.inputs.fetch.is_offline() {
+ loaded.check_scripts_work_offline()?;
+ }
+ checked.push((base.clone(), size, loaded));
             }
         }
         let own_options = Self {

@@ -135,12 +135,14 @@ impl<'a> BaseBake<'a, '_> {
 
     fn open(&self, drafts: &Drafts) -> Result<OpenBase<'_>> {
         self.check_size_of_spec()?;
+        let scripts = self.groups.iter().flat_map(|group| group.loaded.scripts());
         let request = OpenRequest {
             engine: self.first.engine,
             size: self.disk_size(),
             work_dir: drafts.work_dir(),
             needs_layers: self.options.export.thin,
             lists_packages: !self.options.no_provenance || self.lists_services()?,
+ appliance: self.options.disk.appliance(scripts),
         };
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();

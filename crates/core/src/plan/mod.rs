@@ -17,6 +17,7 @@ mod packages;
 mod pods;
 mod readers;
 mod recorded_node;
+mod script;
 mod setting;
 pub mod windows;
 
@@ -42,4 +43,5 @@ pub use packages::{
 pub use pods::{Health, StaticPod};
 pub use readers::Readers;
 pub use recorded_node::{PodNetwork, RecordedNode};
+pub use script::{Playbook, Plays, Program, Script, ScriptContent, ScriptFile, ScriptFileKind};
 pub use setting::{Lines, Setting};
