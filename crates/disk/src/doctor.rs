@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use nodebake_core::report::Recorder;
 
 use super::device::RawFile;
+use super::guestfs::emulator::Emulator;
 use super::guestfs::sys::{Handle, LIBRARY};
 use super::guestfs::{Appliance, host};
 use super::working::WorkingDisk;
@@ -35,13 +36,26 @@ pub fn run(starts_appliance: bool, out: &mut dyn Write) -> Result<bool> {
         Some(path) => path.display().to_string(),
         None => "chosen by libguestfs".into(),
     });
-    Ok(line("kernel", kernel)?
-        && (!starts_appliance || line("appliance", try_appliance())?)
-        && formats)
+    if !line("kernel", kernel)? {
+        return Ok(false);
+    }
+    let mut appliance = None;
+    if starts_appliance {
+        let started = try_appliance().map(|(running, detail)| {
+            appliance = Some(running);
+            detail
+        });
+        if !line("appliance", started)? {
+            return Ok(false);
+        }
+    }
+    // Only bases of the other architecture need the emulator, so the result does not depend on it.
+    line("emulator", try_emulator(appliance.as_ref()))?;
+    Ok(formats)
 }
 
 /// Only a launch shows that qemu, the kernel and KVM work together.
-fn try_appliance() -> Result<String> {
+fn try_appliance() -> Result<(Appliance, String)> {
     let file = nodebake_core::tool::memory_file()?;
     let size = 1 << 20;
     let blank = WorkingDisk::new(Arc::new(RawFile { file, size }));
@@ -51,8 +65,19 @@ fn try_appliance() -> Result<String> {
     appliance
         .sh("true")
         .map_err(|error| anyhow!("it starts, but runs no commands: {error}"))?;
-    Ok(match appliance.emulated {
+    let detail = match appliance.emulated {
         None => format!("starts in {seconds:.0} s, with KVM"),
         Some(reason) => format!("starts in {seconds:.0} s, emulated: {reason}"),
-    })
+    };
+    Ok((appliance, detail))
+}
+
+/// Finds the emulator. With an appliance, it also checks that the appliance's kernel can use it.
+fn try_emulator(appliance: Option<&Appliance>) -> Result<String> {
+    let emulator = Emulator::FOREIGN;
+    let path = emulator.find()?;
+    if let Some(appliance) = appliance {
+        emulator.register(appliance)?;
+    }
+    Ok(format!("{}, for {} bases", path.display(), emulator.arch))
 }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use nodebake_core::facts::CONTAINERD_CONFIG;
 use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Preload};
 use nodebake_core::plan::{Lines, OnChange};
-use nodebake_core::platform::Arch;
 use regex::Regex;
 
 use crate::node::steps::Entries;
@@ -104,10 +103,6 @@ fn obstacle(cx: &Context, out: &Entries) -> Result<Option<&'static str>> {
         (
             spec.runtime != Runtime::Containerd,
             "the runtime is not containerd",
-        ),
-        (
-            node.arch != Arch::HOST,
-            "this machine cannot run the image's containerd, which is for another architecture",
         ),
         (is_hidden, "one of `disks` is mounted over the store"),
         (
