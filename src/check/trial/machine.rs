@@ -12,7 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use nodebake_core::text::printable;
 use nodebake_core::tool::{Process, ToolOutput};
 
-use super::qemu::{Qemu, REMEDY};
+use super::qemu::Qemu;
 
 const TICK: Duration = Duration::from_millis(100);
 /// The limit on a line's length in bytes, as a guest could send an endless line.
@@ -60,7 +60,7 @@ impl Machine {
         let agent = connect("org.qemu.guest_agent.0")?;
         let output = File::options().append(true).open(&complaints.path)?;
         Ok(Self {
-            process: Process::start_lasting(&mut qemu.command, REMEDY, output, may_outlive)?,
+            process: Process::start_lasting(&mut qemu.command, qemu.remedy, output, may_outlive)?,
             control,
             agent,
             last_call: Call::default(),

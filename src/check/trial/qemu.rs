@@ -10,8 +10,35 @@ use nodebake_core::platform::{Arch, OsFamily};
 use super::candidate::Candidate;
 use super::fitting::{Card, Hardware};
 
-pub const REMEDY: &str =
-    "install qemu-system-x86 or qemu-system-arm (Debian, Ubuntu), or qemu-kvm (Fedora)";
+/// What qemu needs for one architecture.
+struct Board {
+    program: &'static str,
+    machine: &'static str,
+    /// What to do if the program is missing.
+    remedy: &'static str,
+    /// What to do if the UEFI firmware is missing.
+    firmware_remedy: &'static str,
+}
+
+impl Board {
+    fn of(arch: Arch) -> Self {
+        match arch {
+            Arch::Amd64 => Self {
+                program: "qemu-system-x86_64",
+                // Without graphics the BIOS writes to the serial port.
+                machine: "q35,graphics=off",
+                remedy: "install qemu-system-x86 (Debian, Ubuntu, Fedora)",
+                firmware_remedy: "install ovmf (Debian, Ubuntu) or edk2-ovmf (Fedora)",
+            },
+            Arch::Arm64 => Self {
+                program: "qemu-system-aarch64",
+                machine: "virt,gic-version=max",
+                remedy: "install qemu-system-arm (Debian, Ubuntu) or qemu-system-aarch64 (Fedora)",
+                firmware_remedy: "install qemu-efi-aarch64 (Debian, Ubuntu) or edk2-aarch64 (Fedora)",
+            },
+        }
+    }
+}
 
 /// The paths of UEFI's code and its variables, below `/usr/share`.
 struct Firmware {
@@ -34,27 +61,28 @@ const FIRMWARE: [Firmware; 6] = [
 /// qemu's command line. It holds the sockets that qemu inherits, so drop it once qemu has started.
 pub struct Qemu {
     pub command: Command,
+    /// What to do if the program is missing.
+    pub remedy: &'static str,
     sockets: Vec<OwnedFd>,
     ports: usize,
 }
 
 impl Qemu {
     pub fn new(candidate: &Candidate, has_kvm: bool, memory: u32) -> Self {
-        let (program, machine) = match candidate.arch() {
-            // Without graphics the BIOS writes to the serial port.
-            Arch::Amd64 => ("qemu-system-x86_64", "q35,graphics=off"),
-            Arch::Arm64 => ("qemu-system-aarch64", "virt,gic-version=max"),
-        };
+        let board = Board::of(candidate.arch());
+        let is_amazon_linux = candidate.facts.installed.distribution == "amzn";
         // Emulated vector instructions are slow, but the Red Hat family requires them.
         let (accelerator, processor) = match (candidate.arch(), candidate.facts.os_family) {
             _ if has_kvm => ("kvm", "host"),
+            // Amazon Linux 2023 requires Armv8.2. The other model is in every version of qemu.
+            (Arch::Arm64, _) if is_amazon_linux => ("tcg,thread=multi", "neoverse-n1"),
             (Arch::Arm64, _) => ("tcg,thread=multi", "cortex-a72"),
             (_, Some(OsFamily::Redhat)) => ("tcg,thread=multi", "max"),
             // Model 54 is an Atom, which never speculates. On other models Linux switches page tables at each system
             // call, which empties qemu's TLB.
             _ => ("tcg,thread=multi", "Nehalem,model=54"),
         };
-        let mut command = Command::new(program);
+        let mut command = Command::new(board.program);
         command.args([
             "-nodefaults",
             "-no-user-config",
@@ -65,7 +93,7 @@ impl Qemu {
         ]);
         command.args([
             "-machine",
-            machine,
+            board.machine,
             "-accel",
             accelerator,
             "-cpu",
@@ -80,6 +108,7 @@ impl Qemu {
         }
         Self {
             command,
+            remedy: board.remedy,
             sockets: Vec::new(),
             ports: 0,
         }
@@ -94,7 +123,12 @@ impl Qemu {
         let found = FIRMWARE
             .iter()
             .find(|firmware| firmware.arch == arch && share.join(firmware.code).exists());
-        let Firmware { code, variables, .. } = found.context("the image boots by UEFI, and there is no firmware; install ovmf or qemu-efi-aarch64 (Debian, Ubuntu), or edk2-ovmf (Fedora)")?;
+        let Firmware {
+            code, variables, ..
+        } = found.with_context(|| {
+            let remedy = Board::of(arch).firmware_remedy;
+            format!("the image boots by UEFI, and there is no firmware for {arch}; {remedy}")
+        })?;
         let copy = scratch.join("variables");
         std::fs::write(&copy, std::fs::read(share.join(variables))?)?;
         self.add(
