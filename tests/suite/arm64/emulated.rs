@@ -36,7 +36,7 @@ echo "machine: $(uname -m)"
 echo "script: $(cat /etc/baked-on)"
 echo "containerd: $(systemctl is-active containerd) $(dpkg-query --show --showformat='${Architecture}' containerd)"
 echo "unpacked at boot: $(journalctl --unit nodebake-images | grep -c unpacking)"
-ctr --namespace k8s.io images check | tr -s ' ' | cut -d ' ' -f 1,4,8
+ctr --namespace k8s.io images check | awk '{ print $1, $4, $NF }'
 exit 1
 "#;
 
