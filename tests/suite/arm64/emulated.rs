@@ -90,6 +90,10 @@ fn debian_gets_containerd_images_and_a_scripts_result_and_boots_by_uefi() {
     bake.arg(rehearsal::slow_base("arm64/base.qcow2"))
         .env("PATH", path_with(&lab::path("emulator")))
         .env_remove("NODEBAKE_OFFLINE");
+    if rehearsal::is_on() {
+        // A rehearsal opens no base, from which the architecture would be read.
+        bake.args(["--set", "defaults.arch=arm64"]);
+    }
     let outcome = bake.outcome();
     println!("{outcome}\nthe bake took {:.0?}", started.elapsed());
     assert_eq!(outcome.code, Some(0));
