@@ -109,6 +109,7 @@ test-prepared:
 
 test-bases:
 	$(SETUP)
+	$(SETUP) arm64
 	TIER=bases $(SLOW)
 
 test-release:

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nodebake_core::facts::BaseFacts;
 use nodebake_core::plan::Packages;
+use nodebake_core::platform::Arch;
 use nodebake_core::publish;
 use nodebake_core::report::{Reporter, Warning};
 use nodebake_disk as disk;
@@ -111,8 +112,9 @@ impl Fetch {
         };
         let loaded = Loaded::new(project, project.one_or_all(self.node.as_deref()), report)?;
         let loaded = loaded.with_addons(mode)?;
-        let planned = loaded.plan(Sources::local(BaseFacts::NoBase))?;
-        let mut needed = loaded.needed_downloads(&planned)?;
+        let planned = loaded.plan(Sources::local(BaseFacts::Unknown))?;
+        let mut needed = BTreeSet::new();
+        let mut on_arm64 = Vec::new();
         let groups = self
             .base
             .groups(project, &loaded.names, self.node.is_none(), report)?;
@@ -133,7 +135,8 @@ impl Fetch {
                 self.needed_on_base(project, (&base, &names), mode, is_base_optional, report)
             });
             if let Some(more) = on_base.transpose()?.flatten() {
-                needed.extend(more);
+                needed.extend(more.downloads);
+                on_arm64.extend(more.on_arm64);
             } else {
                 let locked = fetcher.locked_packages(mode)?;
                 if names_packages && (locked.is_empty() || self.update) {
@@ -148,6 +151,8 @@ impl Fetch {
                 }
             }
         }
+        drop(planned);
+        needed.extend(loaded.needed_without_base(&on_arm64)?);
         if needed.is_empty() {
             report.notice("there is nothing to download; artifacts.download lists what to fetch in addition to local artifacts");
         }
@@ -164,7 +169,7 @@ impl Fetch {
         mode: CacheMode,
         is_base_optional: bool,
         report: &dyn Reporter,
-    ) -> Result<Option<BTreeSet<NeededDownload>>> {
+    ) -> Result<Option<NeededOnBase>> {
         let path = base.file(project, mode, report)?;
         let look = |engine: &mut dyn disk::Engine| {
             let facts = engine.facts()?;
@@ -172,7 +177,11 @@ impl Fetch {
             let mut names = names.to_vec();
             names.retain(|name| project.cluster.node(name, base).is_ok());
             engine.with_files(|fs| {
-                let loaded = Loaded::new(project, names, report)?;
+                let mut loaded = Loaded::new(project, names, report)?;
+                if facts.arch == Some(Arch::Arm64) {
+                    // No other plan names the add-ons' images for this architecture.
+                    loaded = loaded.with_addons(mode)?;
+                }
                 let mut planned = loaded.plan(Sources::local(base))?;
                 let mut chooser = loaded.chooser(BaseFiles { fs, obstacle: None }, Some(mode));
                 for planned in &mut planned {
@@ -182,7 +191,14 @@ impl Fetch {
                         report.notice(&format!("{} gets no packages: {why}", planned.node.name));
                     }
                 }
-                loaded.needed_downloads(&planned)
+                let nodes = planned.iter().map(|planned| &planned.node);
+                Ok(NeededOnBase {
+                    downloads: loaded.needed_downloads(&planned)?,
+                    on_arm64: nodes
+                        .filter(|node| node.spec.arch.is_none() && node.arch == Arch::Arm64)
+                        .map(|node| node.name.to_owned())
+                        .collect(),
+                })
             })
         };
         let base = disk::Base::examine(&path, self.base.allow_backing_file, report);
@@ -199,6 +215,12 @@ impl Fetch {
             Err(error) => Err(error),
         }
     }
+}
+
+struct NeededOnBase {
+    downloads: BTreeSet<NeededDownload>,
+    /// The nodes that are arm64 only by their base, and so would be planned as amd64 without it.
+    on_arm64: Vec<String>,
 }
 
 /// Whether the node asks for packages, which can be chosen only on a base.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use nodebake_core::facts::Facts;
 use nodebake_core::plan::Plan;
-use nodebake_core::platform::{Arch, EngineName, Os};
+use nodebake_core::platform::{EngineName, Os};
 use nodebake_core::report::Reporter;
 
 use super::engine::{Engine, Part};
@@ -153,7 +153,6 @@ pub fn obstacle_to_packages(engine: EngineName, base: &Facts) -> Option<&'static
     if engine == EngineName::Direct {
         return Some("the direct engine cannot install packages; use --engine guestfs");
     }
-    let is_foreign = base.arch.is_some_and(|arch| arch != Arch::HOST);
-    is_foreign
-        .then_some("installing packages runs the base's own programs; bake on a machine with the base's architecture")
+    let emulator = guestfs::emulator::Emulator::needed_for(base.arch)?;
+    emulator.find().is_err().then_some(emulator.absence)
 }

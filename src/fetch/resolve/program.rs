@@ -86,8 +86,13 @@ impl Program {
             Header::Native(os, None) => format!("is built for {os} on another architecture"),
             Header::Script | Header::Unknown => "is not a program".to_owned(),
         };
+        let is_assumed = node.spec.arch.is_none() && node.base.known().is_none();
+        let other_remedy = match self.header {
+            Header::Native(its_os, Some(_)) if its_os == os && is_assumed => ", or set `arch`",
+            _ => "",
+        };
         Err(format!(
-            "{} {found}, but the node is {os}/{arch}; use that platform's build",
+            "{} {found}, but the node is {os}/{arch}; use that platform's build{other_remedy}",
             self.file.path.display()
         ))
     }

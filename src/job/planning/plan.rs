@@ -94,6 +94,13 @@ impl Loaded<'_> {
         Ok(needed)
     }
 
+    /// What the nodes need to download when they have no base, apart from the nodes in `left_out`.
+    pub fn needed_without_base(mut self, left_out: &[String]) -> Result<BTreeSet<NeededDownload>> {
+        let nodes = self.names.into_iter().zip(self.user_files);
+        (self.names, self.user_files) = nodes.filter(|(name, _)| !left_out.contains(name)).unzip();
+        self.needed_downloads(&self.plan(Sources::local(BaseFacts::NoBase))?)
+    }
+
     fn resolver<'n>(&self, node: &'n Node) -> Result<Resolver<'n>> {
         let local = self
             .places_artifacts

@@ -24,7 +24,7 @@ pub const BOOT_FILES: [(&str, &str); 10] = [
     ("/etc/kernel/cmdline", ""),
 ];
 
-fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
+pub(super) fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
     let mut files = fs.entries(path)?;
     files.retain(|file| {
         file.extension()
@@ -34,7 +34,7 @@ fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn has_arguments(path: &str, line: &str) -> bool {
+pub(super) fn has_arguments(path: &str, line: &str) -> bool {
     let starts = BOOT_FILES
         .iter()
         .find_map(|&(file, starts)| (file == path).then_some(starts));

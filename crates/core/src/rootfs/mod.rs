@@ -16,6 +16,7 @@ mod finding;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixture;
 pub mod fstab;
+mod kernel_arguments;
 pub mod mounting;
 mod read;
 mod removals;
@@ -35,6 +36,7 @@ pub use changes::{after, changes};
 pub use directory::Directory;
 pub use filesystem::{Kind, ReadFs, RootFs, Space, Stat};
 pub use finding::Finding;
+pub use kernel_arguments::{KernelArguments, kernel_arguments};
 pub use space::check_space;
 pub use stage::usual_mode;
 pub use walk::{Visited, Walk};

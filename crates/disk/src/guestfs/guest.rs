@@ -10,11 +10,11 @@ use anyhow::{Result, bail};
 use nodebake_core::error::refuse;
 use nodebake_core::facts;
 use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Plan};
-use nodebake_core::platform::Arch;
 use nodebake_core::rootfs::{self, Changes, Kind, ReadFs};
 
 use super::Appliance;
 use super::appliance::{SYSROOT, in_sysroot, quote};
+use super::disguise::ENTER;
 use super::files::Files;
 
 const ENVIRONMENT: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1";
@@ -82,22 +82,19 @@ impl Packaging {
     fn install(self) -> &'static str {
         match self {
             Self::Deb => INSTALL_DEBS,
-            Self::Rpm => r#"rpm --upgrade --replacepkgs --oldpackage "$@""#,
+            Self::Rpm => {
+                r#"rpm --define "_install_script_path $PATH" --upgrade --replacepkgs --oldpackage "$@""#
+            }
         }
     }
 }
 
 /// Refuses packages and scripts that cannot run in this base, on this machine.
 pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
-    let host = Arch::HOST;
     if !plan.actions().any(Action::runs_guest_code) {
         return Ok(());
     }
-    if let Some(arch) = facts::linux::arch(fs)?.filter(|arch| *arch != host) {
-        refuse!(
-            "packages and scripts run the base's own programs, which are for {arch}, and this machine is {host}; bake on an {arch} machine, or leave them out and bake files only"
-        );
-    }
+    super::emulator::check(fs)?;
     if !fs.exists("/bin/sh")? {
         refuse!("packages and scripts need /bin/sh, and the base has none; leave them out");
     }
@@ -209,7 +206,7 @@ impl Guest<'_> {
         let (policy, temporary_policy) = self.service_policy()?;
         let inside = format!(
             "{policy} mount -t proc proc {proc}; mount -t sysfs -o ro sysfs {sys}; mount --rbind /dev {dev}
-            umask 022; env -i {ENVIRONMENT} chroot {SYSROOT} {shell} {}; exit",
+            {ENTER}; umask 022; env -i {ENVIRONMENT} $disguise chroot {SYSROOT} {shell} {}; exit",
             quote(&script_path)
         );
         let report = appliance.sh(&format!(

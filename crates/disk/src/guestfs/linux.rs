@@ -10,11 +10,12 @@ use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{self, Changes, ReadFs, fstab};
 
 use super::appliance::in_sysroot;
+use super::disguise::Disguise;
 use super::files::Files;
 use super::guest::{self, Guest};
 use super::mounts::{self, Mounts};
 use super::selinux::{self, Labeller, Policy};
-use super::{Appliance, Volume, grow};
+use super::{Appliance, Volume, emulator, grow};
 use crate::engine::{Engine, Part};
 
 pub struct Linux {
@@ -57,7 +58,11 @@ impl Linux {
     fn write_labelled(&self, part: &Part, report: &dyn Reporter) -> Result<()> {
         let before = Policy::find(&self.files())?;
         let changes = if part.actions.iter().any(|action| action.runs_guest_code()) {
-            self.write_with_guest_code(part, report).map(|()| None)?
+            let variable = emulator::provide(&self.appliance, &self.files(), report)?;
+            let disguise = Disguise::put_on(&self.appliance, &self.files(), variable)?;
+            self.write_with_guest_code(part, report)?;
+            disguise.take_off(&self.files(), report)?;
+            None
         } else {
             Some(self.apply(part.plan, part.actions, report)?)
         };

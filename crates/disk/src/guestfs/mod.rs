@@ -1,6 +1,8 @@
 //! The engine that works through libguestfs, and so handles every base.
 
 mod appliance;
+mod disguise;
+pub mod emulator;
 mod files;
 pub mod grow;
 mod guest;

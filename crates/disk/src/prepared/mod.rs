@@ -22,7 +22,7 @@ use super::working::{CLUSTER_BYTES, Layer, View};
 
 /// The version of the cache entries, which is a part of every key. Raise its number whenever the
 /// work of a stage changes.
-const RECIPE: &str = concat!("2 ", env!("CARGO_PKG_VERSION"));
+const RECIPE: &str = concat!("3 ", env!("CARGO_PKG_VERSION"));
 /// The bit of an index entry that marks a cluster of zeros. It is free because a cluster's offset
 /// is aligned.
 const IS_ZEROS: u64 = 1;
