@@ -109,7 +109,7 @@ test-prepared:
 
 test-bases:
 	$(SETUP)
-	$(SETUP) pairs guarded
+	$(SETUP) arm64 guarded pairs
 	TIER=bases $(SLOW)
 
 test-release:

@@ -76,9 +76,9 @@ impl Bake {
             for (size, names) in self.by_size(project, &names)? {
                 let loaded = Loaded::checked(project, names, BaseFacts::Unknown, report)?;
                 if self.inputs.fetch.is_offline() {
- loaded.check_scripts_work_offline()?;
- }
- checked.push((base.clone(), size, loaded));
+                    loaded.check_scripts_work_offline()?;
+                }
+                checked.push((base.clone(), size, loaded));
             }
         }
         let own_options = Self {

@@ -142,7 +142,7 @@ impl<'a> BaseBake<'a, '_> {
             work_dir: drafts.work_dir(),
             needs_layers: self.options.export.thin,
             lists_packages: !self.options.no_provenance || self.lists_services()?,
- appliance: self.options.disk.appliance(scripts),
+            appliance: self.options.disk.appliance(scripts),
         };
         let outputs = self.groups.iter().flat_map(|group| group.outputs.clone());
         let outputs: Vec<_> = outputs.collect();

@@ -127,7 +127,6 @@ impl Layers {
             merge(var_files.layer(!has_file && self.inventory.is_none())?);
             var_files.add_defaults(tree);
             var_files.add_roles(tree)?;
-            
         }
         let apply = |setting: &String| document::apply_setting(tree, "--set", setting);
         Faults::gather(self.set.iter().map(apply))?;

@@ -2,7 +2,8 @@
 # On request. The lower layer of nodebake's container image as container/tools.tar, and a runtime for the image.
 
 need tools
-packages crun umoci
+command -v runc >/dev/null || packages runc
+packages umoci
 
 script=$LAB_SOURCE/../../scripts/container.sh
 

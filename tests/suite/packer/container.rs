@@ -9,7 +9,8 @@ use super::harness::{Disk, in_project};
 use crate::cli::assert_has;
 use crate::support::{Project, Run, lab, rehearsal, repository};
 
-const NOBODY: u32 = 65534;
+/// The user that the image names.
+const USER: u32 = 1001;
 
 /// The image is made as `make dist` makes it, but from the program under test.
 const BUILD: &str = r#"
@@ -19,7 +20,6 @@ const BUILD: &str = r#"
     mkdir layout
     tar --extract --directory layout --file image.oci.tar
     umoci unpack --image "layout:${version##* }" bundle
-    chmod 0755 . bundle
     mkdir bundle/rootfs/lab
 "#;
 
@@ -33,44 +33,37 @@ const BAKE: &str = r#"
     age --version && ansible-playbook --version && dnf --version && git --version && jq --version
 "#;
 
-/// Changes the runtime's configuration that umoci derived from the image, so that the user `nobody` can start it.
+/// Completes the runtime's configuration that umoci derived from the image. Like a CI system's, it has the
+/// image's user and no device. It also has no capability and no network.
 fn configure(project: &Project) {
     let mut config: Value = serde_json::from_str(&project.read("bundle/config.json")).unwrap();
     let process = &mut config["process"];
-    let user = process["user"]["uid"].clone();
+    assert_eq!(process["user"]["uid"], USER);
     process["terminal"] = json!(false);
     process["capabilities"] = json!({});
+    process["noNewPrivileges"] = json!(true);
     process["args"] = json!(["sh", "-exc", BAKE]);
     let etcd = format!("ETCD={}", lab::etcd_version("1.34"));
     process["env"].as_array_mut().unwrap().push(json!(etcd));
-    process.as_object_mut().unwrap().remove("rlimits");
 
-    let mapping = json!([{"containerID": user, "hostID": NOBODY, "size": 1}]);
-    let namespaces = ["user", "mount", "pid", "network", "ipc", "uts"];
-    config["linux"] = json!({
-        "namespaces": namespaces.map(|kind| json!({"type": kind})),
-        "uidMappings": mapping,
-        "gidMappings": mapping,
-    });
-    config["mounts"] = json!([
-        {"destination": "/proc", "type": "proc", "source": "proc"},
-        {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
-        {"destination": "/lab", "source": lab::path(""), "options": ["rbind", "ro"]},
-        {"destination": "/home/nodebake", "source": project.path("work"), "options": ["rbind"]},
+    let namespaces = ["mount", "pid", "network", "ipc", "uts"];
+    config["linux"]["namespaces"] = json!(namespaces.map(|kind| json!({"type": kind})));
+    // A relative path is below the test's own cgroup.
+    config["linux"]["cgroupsPath"] = json!(format!("nodebake-{}", std::process::id()));
+    config["mounts"].as_array_mut().unwrap().extend([
+        json!({"destination": "/lab", "source": lab::path(""), "options": ["rbind", "ro"]}),
+        json!({"destination": "/home/nodebake", "source": project.path("work"), "options": ["rbind"]}),
     ]);
     project.write("bundle/config.json", config.to_string());
 }
 
-#[test(tier = Release, needs = [Root, Lab("base"), Lab("images/1.34"), FullRun(&[Lab("container"), Tool("crun"), Tool("umoci")])])]
+#[test(tier = Release, needs = [Root, Lab("base"), Lab("images/1.34"), FullRun(&[Lab("container"), Tool("runc"), Tool("umoci")])])]
 fn an_ordinary_user_bakes_the_demo_in_the_container() {
     let project = Project::empty();
     let demo = fs::read(repository("examples/demo/nodebake.yaml")).unwrap();
     project.write("work/nodebake.yaml", demo);
     std::os::unix::fs::symlink("/lab", project.path("work/lab")).unwrap();
-    fs::create_dir(project.path("runtime")).unwrap();
-    for folder in ["work", "runtime"] {
-        chown(project.path(folder), Some(NOBODY), Some(NOBODY)).unwrap();
-    }
+    chown(project.path("work"), Some(USER), Some(USER)).unwrap();
     rehearsal::stop_before("the container image");
     in_project(&project, "sh")
         .args(["-ec", BUILD])
@@ -80,15 +73,8 @@ fn an_ordinary_user_bakes_the_demo_in_the_container() {
         .succeeds();
     configure(&project);
 
-    let printed = in_project(&project, "setpriv")
-        .args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")])
-        .args([
-            "--clear-groups",
-            "--no-new-privs",
-            "crun",
-            "--cgroup-manager=disabled",
-            "--root",
-        ])
+    let printed = in_project(&project, "runc")
+        .arg("--root")
         .arg(project.path("runtime"))
         .args(["run", "--bundle", "bundle", "nodebake"])
         .succeeds();

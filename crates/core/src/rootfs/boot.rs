@@ -63,7 +63,7 @@ impl ArgumentLines {
     }
 }
 
-fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
+pub(super) fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
     let mut files = fs.entries(path)?;
     files.retain(|file| {
         file.extension()
@@ -73,7 +73,7 @@ fn files(fs: &dyn ReadFs, path: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn has_arguments(path: &str, line: &str) -> bool {
+pub(super) fn has_arguments(path: &str, line: &str) -> bool {
     let mut rows = BOOT_FILES.iter();
     rows.any(|(file, lines)| *file == path && lines.include(line))
 }

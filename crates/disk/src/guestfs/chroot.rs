@@ -11,12 +11,13 @@ use anyhow::{Context, Result, bail, ensure};
 use nodebake_core::rootfs::{Kind, ReadFs};
 
 use super::appliance::{Appliance, SYSROOT, in_sysroot, quote};
+use super::disguise;
 use super::files::Files;
 use super::options::RUN_PERCENT;
 use super::output::Output;
 use super::sys::none_on_errno;
 
-const ENVIRONMENT: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1";
+const ENVIRONMENT: &str = "HOME=/root LANG=C DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1";
 /// Debian's packages ask this program whether they may start a service.
 const SERVICE_POLICY: &str = "/usr/sbin/policy-rc.d";
 /// Exit status 101 from policy-rc.d means that the action is forbidden.
@@ -36,7 +37,7 @@ pub struct Surroundings {
     pub variables: BTreeMap<String, String>,
     /// The default is the image's root.
     pub working_dir: Option<&'static str>,
-    /// The default is the appliance's name.
+    /// The default is `localhost`.
     pub host_name: Option<String>,
     pub has_network: bool,
 }
@@ -84,6 +85,7 @@ impl<'a> Chroot<'a> {
     fn make_ready(&mut self) -> Result<()> {
         self.unset_ids = self.find_unset_machine_ids()?;
         self.mount_kernel_filesystems()?;
+        self.preparations.push(disguise::ENTER.to_owned());
         if self.files().view().exists("/usr/sbin")? {
             self.cover(SERVICE_POLICY, FORBID_SERVICES, 0o755)?;
         }
@@ -230,7 +232,8 @@ impl<'a> Chroot<'a> {
         let variables = variables.map(|(name, value)| quote(format!("{name}={value}")));
         let dir = self.surroundings.working_dir.unwrap_or("/");
         format!(
-            "env -i {ENVIRONMENT} {} chroot {SYSROOT} /bin/sh -c {}",
+            "env -i {ENVIRONMENT} {} {} chroot {SYSROOT} /bin/sh -c {}",
+            disguise::VARIABLES,
             variables.collect::<Vec<_>>().join(" "),
             quote(format!("cd {} || exit; {command}", quote(dir)))
         )

@@ -8,7 +8,6 @@ use anyhow::{Result, bail};
 use nodebake_core::error::refuse;
 use nodebake_core::facts::{self, Equipment};
 use nodebake_core::plan::{Action, Content, HostFile, ImagePath, Plan, Program, Script};
-use nodebake_core::platform::Arch;
 use nodebake_core::publish;
 use nodebake_core::report::Reporter;
 use nodebake_core::rootfs::{self, Changes, ReadFs};
@@ -96,15 +95,10 @@ impl Packaging {
 
 /// Refuses packages and scripts that cannot run in this base, on this machine.
 pub fn check(fs: &dyn ReadFs, plan: &Plan) -> Result<()> {
-    let host = Arch::HOST;
     if !plan.actions().any(Action::runs_guest_code) {
         return Ok(());
     }
-    if let Some(arch) = facts::linux::arch(fs)?.filter(|arch| *arch != host) {
-        refuse!(
-            "packages and scripts run the base's own programs, which are for {arch}, and this machine is {host}; bake on an {arch} machine, or leave them out and bake files only"
-        );
-    }
+    super::emulator::check(fs)?;
     if !fs.exists("/bin/sh")? {
         refuse!("packages and scripts need /bin/sh, and the base has none; leave them out");
     }

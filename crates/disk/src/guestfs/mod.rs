@@ -3,15 +3,17 @@
 mod ansible;
 mod appliance;
 mod chroot;
+mod disguise;
+pub mod emulator;
 mod files;
 pub mod grow;
 mod guest;
 pub mod host;
 mod linux;
 mod mounts;
-mod package_scripts;
 mod options;
 mod output;
+mod package_scripts;
 mod payload;
 mod script_changes;
 mod selinux;

@@ -6,7 +6,8 @@ rpm_on() {
     kind=$1
     shift
     while IFS= read -r file; do set -- "$@" "$file"; done <"/run/nodebake-$kind"
-    rpm "$@"
+    # The scripts of packages must find the `uname` that names the image's kernel.
+    rpm --define "_install_script_path $PATH" "$@"
 }
 
 : >/run/nodebake-kernels
