@@ -12,10 +12,14 @@ use super::Node;
 
 /// The machine itself, and a cloud's metadata service.
 const LOCAL: [&str; 4] = ["localhost", "127.0.0.0/8", "::1", "169.254.0.0/16"];
-/// The private ranges, which are added to `NO_PROXY` when some nodes' addresses are unknown.
-const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 
 const NTPD_PACKAGES: [&str; 3] = ["ntp", "ntpsec", "openntpd"];
+
+/// The private ranges, which stand in for the addresses of nodes that are not known yet.
+pub fn private_ranges() -> impl Iterator<Item = IpNet> {
+    let ranges = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+    ranges.into_iter().filter_map(|range| range.parse().ok())
+}
 
 impl Node<'_> {
     /// Whether the node uses chrony rather than timesyncd. If the base has neither, chrony is the
@@ -106,11 +110,7 @@ impl Node<'_> {
         let has_unknown_addresses = !self.cluster.has_static_bootstrap()
             || (is_control_plane && nodes.values().any(|node| node.is_generic()));
         if has_unknown_addresses {
-            nets.extend(
-                PRIVATE
-                    .iter()
-                    .filter_map(|range| range.parse::<IpNet>().ok()),
-            );
+            nets.extend(private_ranges());
         }
         let nets = IpNet::aggregate(&nets).into_iter().map(|net| {
             if net.prefix_len() == net.max_prefix_len() {

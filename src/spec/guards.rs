@@ -18,7 +18,7 @@ section! {
     Firewall {
         /// The firewall in which nodebake opens the node's ports. The default is the one that the base starts. With `none`, nodebake leaves every firewall alone. This neither installs nor enables a firewall.
         manager: Option<FirewallManager>,
-        /// The subnets of the cluster's nodes. If you give them, only the API, the NodePorts and kube-proxy's health port are open to other addresses.
+        /// The subnets of the cluster's nodes. Only the API, the NodePorts and kube-proxy's health port are open to other addresses. The default is the private ranges, and the `address` of each node.
         node_subnets: Vec<Subnet>,
         /// More traffic to accept from nodes and pods, such as that of a network add-on. An item is like `4789/udp`, `9100-9110/tcp`, or one of `esp`, `gre`, `ipip` and `vrrp`.
         ports: Option<Vec<Traffic>>,

@@ -81,6 +81,10 @@ fn the_artifacts_and_every_report_follow_the_bases_architecture() {
     assert_has(&sbom, &["bash@5.2?arch=arm64"]);
     assert!(!manifest.contains("amd64"), "{manifest}");
     assert!(!sbom.contains("amd64"), "{sbom}");
+
+    let on_vsphere = project.run(&["verify", "--no-spec", "--provider", "vsphere", "out.raw"]);
+    assert_has(&on_vsphere.stdout, &["vmxnet3"]);
+    assert!(!on_vsphere.stdout.contains("vmw_pvscsi"), "{on_vsphere}");
 }
 
 #[test(needs = [Stock::NEEDS])]

@@ -42,7 +42,10 @@ fn the_openings_follow_the_role_and_the_features() {
         [
             "-p tcp --dport 31000:31999",
             "-p udp --dport 31000:31999",
-            "-p tcp --dport 10250:10250"
+            "-s 10.0.0.0/8 -p tcp --dport 10250:10250",
+            "-s 172.16.0.0/12 -p tcp --dport 10250:10250",
+            "-s 192.168.0.0/16 -p tcp --dport 10250:10250",
+            "-s 10.233.64.0/18 -p tcp --dport 10250:10250",
         ]
     );
 
@@ -106,6 +109,18 @@ fn each_network_plugin_has_its_ports() {
 }
 
 #[test]
+fn of_public_addresses_only_those_of_the_nodes_reach_etcd() {
+    let settings = ["nodes.w1.address=203.0.113.21", "nodes.pool.roles=[worker]"];
+    let (rules, warnings) = ufw_rules("cp1", &settings);
+    assert_has(
+        &rules,
+        &["input -s 203.0.113.21/32 -p tcp --dport 2379:2380"],
+    );
+    assert!(!rules.contains("input -p tcp --dport 2379"), "{rules}");
+    assert_has(&warnings, &["firewall.nodeSubnets", "203.0.113.21"]);
+}
+
+#[test]
 fn a_port_without_its_protocol_is_refused() {
     let project = Project::new(CLUSTER);
     let said = project.refused(&["plan", "--set", "defaults.firewall.ports=['4789']"]);
@@ -124,6 +139,8 @@ fn only_a_firewall_that_starts_is_opened_and_the_others_are_reported() {
         &[r#"<port port="10250" protocol="tcp"/>"#],
     );
     stock.assert_gone(HOOK);
+    stock.bake("w1", "", &["defaults.services.disable=[firewalld]"]);
+    stock.assert_gone(POLICY);
 
     stock.change(&format!(
         "put etc/ufw/ufw.conf ENABLED=yes; put .{HOOK} own; chmod +x .{HOOK}

@@ -131,7 +131,23 @@ fn warn_of_gaps(cx: &Context) {
             "set IPV6=yes in the base's /etc/default/ufw",
         ));
     }
+    warn_of_nodes_left_out(cx);
+}
+
+fn warn_of_nodes_left_out(cx: &Context) {
+    let node = cx.node;
     let subnets = &node.spec.firewall.node_subnets;
+    let mut nodes = node.cluster.spec.nodes.values();
+    if subnets.is_empty()
+        && nodes.any(|other| other.is_generic())
+        && let Some(address) = openings::public_addresses(node).first()
+    {
+        cx.warn(node.warning(
+            &["firewall", "nodeSubnets"],
+            format!("{address} is a public address, and the firewall will block a clone that has one too"),
+            "list the subnets of the cluster's nodes here",
+        ));
+    }
     let others = node.cluster.spec.nodes.values();
     let mut addresses = others.flat_map(|other| other.address.iter().map(|address| address.0));
     let left_out =

@@ -1,10 +1,11 @@
 //! The traffic that a node must accept and forward, whichever firewall it has.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::node::Node;
+use crate::node::site::private_ranges;
 use crate::spec::{NetworkPlugin, ProxyMode, Traffic, Transport};
 
 const LINK_LOCAL: IpNet = IpNet::V6(Ipv6Net::new_assert(
@@ -61,13 +62,8 @@ pub struct Openings {
 impl Openings {
     pub fn of(node: &Node) -> Self {
         let pods: Vec<_> = pod_subnets(node).into_iter().map(Some).collect();
-        let subnets = node.spec.firewall.node_subnets.iter();
-        let mut nodes: Vec<_> = subnets.map(|subnet| Some(subnet.0)).collect();
-        let mut nodes_and_pods = [&nodes[..], &pods[..]].concat();
-        if nodes.is_empty() {
-            nodes = vec![None];
-            nodes_and_pods = vec![None];
-        }
+        let nodes: Vec<_> = node_subnets(node).into_iter().map(Some).collect();
+        let nodes_and_pods = [&nodes[..], &pods[..]].concat();
         let anywhere = [None];
         let mut input = Vec::new();
         for (sources, traffic) in [
@@ -112,6 +108,32 @@ fn between(sources: &[Option<IpNet>], destinations: &[Option<IpNet>]) -> Vec<Ope
     }
     openings.retain(Opening::is_of_one_family);
     openings
+}
+
+/// The subnets that the cluster's nodes are in. Nodes may join later, so the default has all private addresses.
+fn node_subnets(node: &Node) -> Vec<IpNet> {
+    let stated = &node.spec.firewall.node_subnets;
+    if !stated.is_empty() {
+        return stated.iter().map(|subnet| subnet.0).collect();
+    }
+    let services = &node.cluster_settings().service_subnet;
+    let is_of_cluster = |range: &IpNet| {
+        let mut subnets = services.iter();
+        subnets.any(|subnet| subnet.0.addr().is_ipv6() == range.addr().is_ipv6())
+    };
+    let private = private_ranges().filter(is_of_cluster);
+    let public = public_addresses(node).into_iter().map(IpNet::from);
+    private.chain(public).collect()
+}
+
+/// The addresses of the spec's nodes that are in no private range.
+pub fn public_addresses(node: &Node) -> Vec<IpAddr> {
+    let private: Vec<_> = private_ranges().collect();
+    let nodes = node.cluster.spec.nodes.values();
+    let addresses = nodes.flat_map(|other| other.address.iter().map(|address| address.0));
+    addresses
+        .filter(|address| !private.iter().any(|range| range.contains(address)))
+        .collect()
 }
 
 /// The subnets of pods. Under kubeadm the default means nothing, as kubeadm's configuration chooses them.
