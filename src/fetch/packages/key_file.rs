@@ -41,8 +41,8 @@ pub fn whole_keys(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
 /// Decodes a block without its headers and its checksum.
 fn packets_of(block: &Block) -> Option<Vec<u8>> {
     let lines = block.body.lines().map(str::trim);
-    let data =
-        lines.filter(|line| !line.contains(':') && !(line.starts_with('=') && line.len() == 5));
+    let is_checksum = |line: &str| line.starts_with('=') && line.len() == 5;
+    let data = lines.filter(|line| !line.contains(':') && !is_checksum(line));
     BASE64_STANDARD.decode(data.collect::<String>()).ok()
 }
 

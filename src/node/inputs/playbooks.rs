@@ -96,7 +96,7 @@ pub fn read(
         names_python: ansible.vars.0.contains_key("ansible_python_interpreter"),
         files: listing.files,
     };
-    Ok((name, Program::Ansible(playbook)))
+    Ok((name, Program::Ansible(Box::new(playbook))))
 }
 
 fn last_name(role: &str) -> &str {

@@ -23,7 +23,7 @@ pub struct Script {
 pub enum Program {
     /// The text of a script. `/bin/sh -e` runs one that has no `#!` line.
     Text(ScriptContent),
-    Ansible(Playbook),
+    Ansible(Box<Playbook>),
 }
 
 /// What `ansible-playbook` is given. It runs on the host, and sends its tasks into the image.
