@@ -1,4 +1,4 @@
-//! These tests boot nodes behind Debian's own firewalld, ufw and SELinux policy.
+//! These tests boot nodes behind Debian's own firewalld and ufw.
 
 use std::time::Duration;
 
@@ -9,12 +9,10 @@ use crate::boot::container::Container;
 use crate::boot::site::TestNetwork;
 use crate::boot::{roots, workload};
 use crate::support::{Project, Run, rehearsal};
-use crate::trial::Trial;
-use crate::trial::booted::{cluster, control_plane};
 
 const NODE_PORT: u16 = 30080;
 
-fn bake(project: &Project, engine: &str, base: &str, words: &str) {
+pub fn bake(project: &Project, engine: &str, base: &str, words: &str) {
     let mut command = project.command(&["bake", "--no-provenance", "--engine", engine]);
     command.args(words.split(' ')).arg("--base");
     command.arg(rehearsal::slow_base(base)).succeeds();
@@ -167,44 +165,4 @@ fn pods_cross_firewalld_and_ufw_by_default() {
 #[test(tier = Bases, needs = [roots::NEEDS, FullRun(&[Lab("firewalls")])])]
 fn pods_cross_ufw_and_firewalld_that_admit_only_nodes() {
     pods_cross_firewalls(["ufw", "firewalld"], &["10.77.0.8/29", "fd00:77::10/124"]);
-}
-
-/// The script fails unless the node is enforcing, and its services were started with a policy loaded.
-const IS_ENFORCING: &str = r#"#!/bin/sh
-set -eux
-[ "$(getenforce)" = Enforcing ]
-[ ! -e /.autorelabel ]
-ps -eo label,comm | grep -E 'kubelet|containerd$|pause'
-for name in kubelet containerd; do grep -q :system_r: "/proc/$(pgrep -ox $name)/attr/current"; done
-[ -z "$(restorecon -Rnv /etc/kubernetes /etc/nodebake /etc/systemd /usr/local/bin /usr/bin)" ]
-journalctl --boot --no-pager --output cat | grep 'avc: *denied' | cut -c1-250 | head -n 30
-[ -z "$(systemctl --failed --no-legend | tee /dev/stderr)" ]
-"#;
-
-#[test(tier = Bases, needs = [
-    roots::NEEDS, Tool("qemu-system-x86_64"), Tool("setpriv"), FullRun(&[Lab("selinux")]),
-])]
-fn two_nodes_that_enforce_selinux_reach_each_others_pods() {
-    let mut worker = control_plane();
-    worker["roles"] = json!(["worker"]);
-    worker["address"] = json!("10.77.0.21");
-    worker["network"]["addresses"] = json!("10.77.0.21/24");
-    let project = cluster(json!({"cp1": control_plane(), "w1": worker}));
-    roots::amend(&project, |spec| {
-        spec["defaults"] = json!({"selinux": "enforcing"})
-    });
-    bake(&project, "guestfs", "selinux/base.raw", "--all -o images");
-    project.write("enforcing.sh", IS_ENFORCING);
-    Trial::passes(
-        &project,
-        "--all images --timeout 60m --run enforcing.sh",
-        &[
-            "cp1  pod",
-            "w1  pod-network",
-            "w1  service",
-            "w1  dns",
-            "cp1  script",
-            "w1  script",
-        ],
-    );
 }

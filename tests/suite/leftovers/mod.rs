@@ -1,6 +1,7 @@
 //! What a base brings with it: leftovers of its build, drop-ins, a firewall and SELinux.
 
 mod booted;
+mod enforcing;
 mod firewalls;
 mod kernel;
 mod network;
