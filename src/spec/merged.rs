@@ -29,13 +29,20 @@ pub struct Spec {
     /// Whether the spec is made of several files.
     pub is_layered: bool,
     /// The files of `-f` and `extends`, with the lowest layer first.
-    pub layer_files: Vec<PathBuf>,
+    pub layer_files: Vec<LayerFile>,
 
     /// Whether the command writes no node, and so can do without a private key that is unavailable.
     pub needs_no_secrets: bool,
     /// The certificates and keys that the spec names. Each is read once, so that the state and the
     /// steps see the same text.
     pub pem_files: nodebake_core::read_once::ReadOnce<PathBuf, String>,
+}
+
+/// A file of the spec, with the very bytes that were parsed, so that the provenance can name them.
+#[derive(Debug)]
+pub struct LayerFile {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
 }
 
 impl Spec {

@@ -36,7 +36,7 @@ pub use cluster::*;
 pub use guards::*;
 pub use image::ImageFormat;
 pub use machine::*;
-pub use merged::Spec;
+pub use merged::{LayerFile, Spec};
 pub use network::*;
 pub use node::*;
 pub use overrides::*;

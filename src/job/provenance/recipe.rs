@@ -3,7 +3,6 @@
 //! This is read when the spec is loaded, so that an edit during the bake is not taken for its input.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,8 +11,8 @@ use nodebake_core::digest::Digest;
 use nodebake_core::plan::public_url;
 use nodebake_core::publish::parent;
 use nodebake_core::report::Reporter;
-use nodebake_core::secrets;
 use nodebake_core::tool::Process;
+use nodebake_core::{secrets, text};
 
 use crate::fetch::NeededDownload;
 use crate::job::project::Inputs;
@@ -50,14 +49,25 @@ pub(super) struct Commit {
 impl Recipe {
     pub fn read(spec: &Spec, inputs: &Inputs, report: &dyn Reporter) -> Result<Self> {
         let layers = &inputs.layers;
-        let paths = spec.layer_files.iter().chain(&layers.inventory);
-        let paths = paths.chain(&layers.var_files).map(std::path::absolute);
+        let paths = spec.layer_files.iter().map(|file| &file.path);
+        let paths = paths
+            .chain(&layers.inventory)
+            .chain(&layers.var_files)
+            .map(std::path::absolute);
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         let paths: Vec<_> = paths.iter().map(|path| path.as_path()).collect();
         let dir = spec.host_path(".").canonicalize()?;
         let written = spec.written(&[]).map(|tree| tree.secrets());
         let has_secret = (written.iter().flatten()).any(|(_, secret)| !secret.is_referenced());
-        let files = (paths.iter()).map(|path| SpecFile::read(path, &dir, has_secret));
+        let files = paths.iter().enumerate().map(|(index, path)| {
+            let bytes = match spec.layer_files.get(index) {
+                _ if has_secret => None,
+                Some(file) => Some(file.bytes.clone()),
+                None if path.is_file() => Some(text::bytes(path)?),
+                None => None,
+            };
+            Ok(SpecFile::new(name_from(&dir, path), bytes))
+        });
 
         // The value of a setting may be a secret, so only its path is kept.
         let settings = layers.set.iter().filter_map(|set| set.split('=').next());
@@ -92,18 +102,13 @@ impl Recipe {
 }
 
 impl SpecFile {
-    fn read(path: &Path, dir: &Path, spec_has_secret: bool) -> Result<Self> {
-        let mut digest = None;
-        if path.is_file() && !spec_has_secret {
-            let bytes = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
-            // The file may hold a secret that is not in the merged spec, as a later layer replaced it.
-            let has_secret = secrets::is_in_text(&without_references(&bytes));
-            digest = (!has_secret).then(|| Digest::of(bytes));
+    fn new(name: String, bytes: Option<Vec<u8>>) -> Self {
+        // The file may hold a secret that is not in the merged spec, as a later layer replaced it.
+        let public = bytes.filter(|bytes| !secrets::is_in_text(&without_references(bytes)));
+        Self {
+            name,
+            digest: public.map(Digest::of),
         }
-        Ok(Self {
-            name: name_from(dir, path),
-            digest,
-        })
     }
 }
 

@@ -6,22 +6,25 @@ use anyhow::Result;
 use nodebake_core::document::{self, Kind, OneOrMore, Tree, starts_as};
 use nodebake_core::error::{bad_input, refuse};
 use nodebake_core::publish::parent;
+use nodebake_core::text;
 
-use crate::spec::{ApiVersion, within_node};
+use crate::spec::{ApiVersion, LayerFile, within_node};
 
 const MAX_FILES: usize = 64;
 
 /// The settings that name files of this machine. A node's are the same under `defaults` and in a group.
 #[rustfmt::skip]
-const PATHS: [&str; 24] = [
+const PATHS: [&str; 27] = [
     "artifacts.binaries", "artifacts.images", "artifacts.ca", "artifacts.*.binaries", "artifacts.*.images", "base.path",
     "cluster.addons.*.path", "cluster.addons.*.valuesFiles", "cluster.networkChart.valuesFiles", "cluster.audit.policy", "cluster.oidc.ca",
     "cluster.etcd.external.ca", "cluster.etcd.external.cert", "cluster.etcd.external.key", "pki.ca.cert", "pki.ca.key",
     "containerd.configFile", "files.*.source", "osPackages.repositories.*.file", "osPackages.repositories.*.key",
-    "packages", "run.*.source", "trustedCas", "cluster.addons.*",
+    "packages", "run.*.source", "run.*.with", "run.*.ansible.playbook", "run.*.ansible.rolesPath", "trustedCas",
+    "cluster.addons.*",
 ];
-/// These settings name a file of this machine if there is one, and otherwise something remote.
-const PATHS_IF_THERE: [&str; 3] = [
+/// These settings name a file of this machine if there is one, and otherwise something from elsewhere.
+const PATHS_IF_THERE: [&str; 4] = [
+    "run.*.ansible.roles",
     "cluster.addons.*.chart",
     "cluster.networkChart.chart",
     "cluster.addons.*.kustomize",
@@ -34,11 +37,12 @@ pub struct SpecFiles {
     pub main: PathBuf,
     pub is_layered: bool,
     /// Every file, with the lowest layer first.
-    pub all: Vec<PathBuf>,
+    pub all: Vec<LayerFile>,
 }
 
 struct Layer {
     file: PathBuf,
+    bytes: Vec<u8>,
     tree: Tree,
 }
 
@@ -64,8 +68,13 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
     };
     let mut merged = Tree::empty_map(&top.tree.origin);
     let is_layered = layers.len() > 1;
-    let all = layers.iter().map(|layer| layer.file.clone()).collect();
-    for Layer { file, mut tree } in layers {
+    let mut all = Vec::new();
+    for Layer {
+        file,
+        bytes,
+        mut tree,
+    } in layers
+    {
         if let Some(prefix) = relative_path(parent(main), parent(&file)) {
             rebase(&mut tree, &prefix, parent(&file));
         }
@@ -80,6 +89,7 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
             keys.len() < 2 && keys.iter().all(|key| key == "nodes")
         });
         merged.merge(tree);
+        all.push(LayerFile { path: file, bytes });
     }
     if merged.get("apiVersion").is_none() {
         refuse!(
@@ -98,7 +108,9 @@ pub fn read(files: &[PathBuf], is_first_main: bool) -> Result<Option<SpecFiles>>
 
 /// Adds the layers below `file`, and then itself. `above` has the files that led here.
 fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Result<()> {
-    let mut tree = document::read(file)?;
+    let name = file.display().to_string();
+    let bytes = text::bytes(file)?;
+    let mut tree = document::parse(&text::decode(&bytes, &name)?, &name)?;
     // The version is checked first, as another version's keys would only give misleading errors.
     tree.get("apiVersion")
         .map(|version| version.typed::<ApiVersion>(&["apiVersion"]))
@@ -150,6 +162,7 @@ fn gather(file: &Path, above: &mut Vec<PathBuf>, layers: &mut Vec<Layer>) -> Res
     tree.remove(&["extends".into()]);
     layers.push(Layer {
         file: file.to_owned(),
+        bytes,
         tree,
     });
     Ok(())

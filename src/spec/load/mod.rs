@@ -65,8 +65,10 @@ impl Layers {
         if self.strict {
             report.warnings().make_fatal();
         }
-        let files = files::read(&self.files()?, self.is_listed)?;
-        let layer_files = files.iter().flat_map(|files| files.all.clone()).collect();
+        let mut files = files::read(&self.files()?, self.is_listed)?;
+        let layer_files = files
+            .as_mut()
+            .map_or_else(Vec::new, |files| std::mem::take(&mut files.all));
         let (mut tree, file, is_layered) = match files {
             Some(files) => (files.tree, Some(files.main), files.is_layered),
             None => (empty_spec(), None, false),

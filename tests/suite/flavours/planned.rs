@@ -173,3 +173,10 @@ fn too_little_memory_is_refused() {
         assert_has(&said, &["at least 256M"]);
     }
 }
+
+#[test]
+fn the_paths_of_an_entry_are_relative_to_the_layer_that_has_it() {
+    let project = with_inputs(both_kinds());
+    project.write("site/nodebake.yaml", "extends: ../a/nodebake.yaml\n");
+    project.ok(&["plan", "--strict", "-f", "site/nodebake.yaml"]);
+}

@@ -60,12 +60,13 @@ impl Drop for Machine<'_> {
 /// Runs a script on the node itself, through a privileged pod, and asserts that it succeeds.
 fn run_on_node(api: &Api, node: &str, script: &str) {
     let enter = [
+        "busybox",
         "chroot",
         "/host",
-        "nsenter",
+        "/usr/bin/nsenter",
         "--target=1",
         "--mount",
-        "sh",
+        "/bin/sh",
         "-exc",
         script,
     ];
