@@ -15,6 +15,11 @@ use crate::windows::disk::Base;
 #[test(needs = [Base::NEEDS])]
 fn thirty_sites_are_baked_in_one_command_over_one_base_and_share_no_secret() {
     let (project, each) = thirty_sites();
+    // The sites have static addresses, which need a network manager.
+    project.write(
+        "tree/usr/lib/systemd/system/systemd-networkd.service",
+        "[Unit]\n",
+    );
     small::bare(&project);
     Base::new(1).build(&project.path("windows-server-2025.qcow2"));
     let names = sh(

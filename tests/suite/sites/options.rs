@@ -40,7 +40,7 @@ const ANSWERS: [(&str, &str); 9] = [
     ),
     ("^diff.*--exit-code", "needs an update"),
     ("^encryption rotate", "there is no key to replace or add"),
-    ("^fetch.*--update", "needs the network"),
+    ("^fetch.*--update|^outdated", "needs the network"),
     ("^init.*nodebake.yaml", "already exists"),
 ];
 
