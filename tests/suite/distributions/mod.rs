@@ -192,7 +192,7 @@ fn each_stand_in_is_named_and_judged_by_its_row_and_gets_packages_from_its_repos
         assert_eq!(outcome.code, Some(0), "{}: {outcome}", base.row);
         assert_has(&outcome.stderr, &[base.modules]);
         assert!(!outcome.stderr.contains("does not know"), "{outcome}");
-        let name = format!("\"{}-kube-v1.35.0\"", base.image);
+        let name = format!("\"{}-kube-v1.35.0-w1\"", base.image);
         assert_has(&project.read("out.raw.manifest.json"), &[&name]);
         let kubelet = site
             .stock
