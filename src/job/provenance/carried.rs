@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::companions::Document;
-use super::drafting::{STAGE, draft_beside};
+use super::drafting::{FilesBeside, STAGE};
 use super::manifest::FORMAT_VERSION;
 use super::sbom::{cyclonedx, spdx};
 use super::statement::{self, Statement};
@@ -28,6 +28,8 @@ const REMEDY: &str = "bake it again, or pass --no-provenance";
 #[derive(Default)]
 pub struct Carried {
     documents: Vec<(Document, Value)>,
+    /// The statement among the `documents`, in the form that can be changed.
+    statement: Option<Statement>,
 }
 
 impl Carried {
@@ -51,7 +53,7 @@ impl Carried {
             let damaged = |error| bad_input!("{name} is damaged: {error}; {REMEDY}");
             let content: Value = serde_json::from_str(&text).map_err(damaged)?;
             if document == Document::Statement {
-                Statement::deserialize(&content).map_err(damaged)?;
+                carried.statement = Some(Statement::deserialize(&content).map_err(damaged)?);
             }
             if document == Document::Manifest && content["version"] != FORMAT_VERSION {
                 refuse!(
@@ -118,8 +120,7 @@ impl Carried {
     pub fn draft(&self, exported: &Exported, drafts: &Drafts, report: &dyn Reporter) -> Result<()> {
         report.stage(STAGE);
         for (path, (digest, size)) in &exported.measured {
-            let mut texts = Vec::new();
-            let mut new_statement = None;
+            let mut files = FilesBeside::begin(path, digest, drafts)?;
             for (document, mut content) in self.documents.clone() {
                 match document {
                     Document::Manifest => {
@@ -132,15 +133,14 @@ impl Carried {
                     }
                     Document::CycloneDx => cyclonedx::set_image(&mut content, digest),
                     Document::Spdx => spdx::set_image(&mut content, digest),
-                    Document::Statement => {
-                        let statement = new_statement.insert(Statement::deserialize(content)?);
-                        statement.make_subject_an_input();
-                        continue;
-                    }
+                    Document::Statement => continue,
                 }
-                texts.push((document, format!("{content:#}\n")));
+                files.add(document, &content)?;
             }
-            draft_beside((path, digest), texts, new_statement, drafts)?;
+            if let Some(mut statement) = self.statement.clone() {
+                statement.make_subject_an_input();
+                files.end_with(statement)?;
+            }
         }
         Ok(())
     }

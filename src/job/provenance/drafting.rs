@@ -1,10 +1,13 @@
 //! Drafts the files beside one image.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use anyhow::Result;
-use nodebake_core::digest::Digest;
+use nodebake_core::digest::{Digest, Hasher};
 use nodebake_core::publish::Drafts;
+use serde::Serialize;
 
 use super::companions::{Document, checksum_file, checksum_line};
 use super::statement::Statement;
@@ -12,24 +15,40 @@ use crate::node::inputs::host::file_name;
 
 pub const STAGE: &str = "Writing checksums, manifests and SBOMs";
 
-/// Drafts the image's checksum file, its `documents`, and its statement if it has one.
-pub fn draft_beside(
-    (image, digest): (&Path, &Digest),
-    documents: Vec<(Document, String)>,
-    statement: Option<Statement>,
-    drafts: &Drafts,
-) -> Result<()> {
-    drafts.write(&checksum_file(image), &checksum_line(digest.hex(), image))?;
-    let mut written = Vec::new();
-    for (document, text) in documents {
-        let path = document.beside(image);
-        drafts.write(&path, text.as_bytes())?;
-        written.push((file_name(&path), Digest::of(text)));
+/// The files beside one image. Each is drafted as it is added, so only one is in memory at a time.
+pub struct FilesBeside<'a> {
+    image: &'a Path,
+    digest: &'a Digest,
+    drafts: &'a Drafts,
+    /// The name and digest of each document so far.
+    documents: Vec<(String, Digest)>,
+}
+
+impl<'a> FilesBeside<'a> {
+    /// Drafts the checksum file, which every image gets.
+    pub fn begin(image: &'a Path, digest: &'a Digest, drafts: &'a Drafts) -> Result<Self> {
+        drafts.write(&checksum_file(image), &checksum_line(digest.hex(), image))?;
+        Ok(Self {
+            image,
+            digest,
+            drafts,
+            documents: Vec::new(),
+        })
     }
-    if let Some(mut statement) = statement {
-        statement.bind((&file_name(image), digest), &written);
-        let text = serde_json::to_string_pretty(&statement)? + "\n";
-        drafts.write(&Document::Statement.beside(image), text.as_bytes())?;
+
+    pub fn add(&mut self, document: Document, content: &impl Serialize) -> Result<()> {
+        let path = document.beside(self.image);
+        self.drafts.write_json(&path, content)?;
+        let mut hasher = Hasher::default();
+        io::copy(&mut File::open(self.drafts.path(&path))?, &mut hasher)?;
+        self.documents.push((file_name(&path), hasher.finish()));
+        Ok(())
     }
-    Ok(())
+
+    /// Drafts the statement, which has the digests of the image and of the other documents.
+    pub fn end_with(self, mut statement: Statement) -> Result<()> {
+        statement.bind((&file_name(self.image), self.digest), &self.documents);
+        let path = Document::Statement.beside(self.image);
+        self.drafts.write_json(&path, &statement)
+    }
 }

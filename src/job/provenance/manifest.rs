@@ -42,7 +42,7 @@ struct Listed<'a> {
     network: bool,
 }
 
-pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
+pub fn of(bake: &Bake, image: &BakedImage) -> Result<impl Serialize> {
     let BakedImage { node, plan, .. } = *image;
     let created = time::OffsetDateTime::from_unix_timestamp(bake.seconds.try_into()?)?;
     let is_of_node = image.cluster.is_some();
@@ -74,11 +74,11 @@ pub fn text(bake: &Bake, image: &BakedImage) -> Result<String> {
     };
     let entries = plan.entries.iter().map(|entry| describe(bake, plan, entry));
     let entries = entries.collect::<Result<_>>()?;
-    Ok(serde_json::to_string_pretty(&Manifest {
+    Ok(Manifest {
         head,
         inputs,
         entries,
-    })? + "\n")
+    })
 }
 
 /// Describes one entry of the Plan. A secret gets no digest, as a short secret could be guessed

@@ -24,6 +24,7 @@ use crate::fetch::resolve::ResolvedNode;
 use crate::node::state::{now, timestamp};
 use baked::{Bake, BakedImage};
 use companions::Document;
+use drafting::FilesBeside;
 use nodebake_core::digest::Digest;
 use nodebake_core::go::FoundPrograms;
 use nodebake_core::plan::Digests;
@@ -77,14 +78,11 @@ pub fn draft(
     warn_of_gaps(&bake, &images, report);
     images.par_iter().try_for_each(|image| {
         let sbom = sbom::of(&bake, image)?;
-        let documents = vec![
-            (Document::Manifest, manifest::text(&bake, image)?),
-            (Document::CycloneDx, sbom::cyclonedx::text(&sbom)?),
-            (Document::Spdx, sbom::spdx::text(&sbom)?),
-        ];
-        let statement = statement::Statement::of(&bake, image)?;
-        let subject = (image.path, &sbom.image_digest);
-        drafting::draft_beside(subject, documents, Some(statement), drafts)
+        let mut files = FilesBeside::begin(image.path, &sbom.image_digest, drafts)?;
+        files.add(Document::Manifest, &manifest::of(&bake, image)?)?;
+        files.add(Document::CycloneDx, &sbom::cyclonedx::of(&sbom))?;
+        files.add(Document::Spdx, &sbom::spdx::of(&sbom))?;
+        files.end_with(statement::Statement::of(&bake, image)?)
     })
 }
 

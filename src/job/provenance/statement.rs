@@ -16,7 +16,7 @@ const BUILDER: &str = "urn:nodebake";
 pub const IMAGE_DIGEST: &str = "/subject/0/digest/sha256";
 
 /// The parts that grow with the Plan are structs, as a JSON `Value` would take kilobytes for each file.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statement {
     #[serde(rename = "_type")]
@@ -26,14 +26,14 @@ pub struct Statement {
     subject: Vec<Resource>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Predicate {
     build_definition: BuildDefinition,
     run_details: Map<String, Value>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct BuildDefinition {
     build_type: String,
@@ -42,7 +42,7 @@ struct BuildDefinition {
 }
 
 /// What in-toto calls a resource descriptor.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Resource {
     #[serde(skip_serializing_if = "Option::is_none")]
     annotations: Option<Annotations>,
@@ -54,7 +54,7 @@ struct Resource {
     uri: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Annotations {
     role: String,
@@ -62,7 +62,7 @@ struct Annotations {
     uncommitted_changes: Option<bool>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum DigestSet {
     Sha256(String),

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
+use serde::Serialize;
 
 use super::directory::{self, check_directory};
 use super::file::{check_file, create_holding, rename_new, sync_directory};
@@ -99,6 +100,18 @@ impl Drafts {
     /// Drafts a small file that everyone may read.
     pub fn write(&self, output: &Path, bytes: &[u8]) -> Result<()> {
         create_holding(&self.path(output), bytes, 0o644).with_context(|| writing(output))
+    }
+
+    /// Drafts a JSON document, whose text is never held in memory as a whole.
+    pub fn write_json(&self, output: &Path, document: &impl Serialize) -> Result<()> {
+        self.write(output, b"")?;
+        let fill = || -> io::Result<()> {
+            let mut file = BufWriter::new(File::options().write(true).open(self.path(output))?);
+            serde_json::to_writer_pretty(&mut file, document)?;
+            writeln!(file)?;
+            file.flush()
+        };
+        fill().with_context(|| writing(output))
     }
 
     /// Puts the drafts in place, in order. `companions` are the files that describe them, such as checksums. Old

@@ -1,6 +1,5 @@
 //! The SBOM in CycloneDX 1.5.
 
-use anyhow::Result;
 use nodebake_core::digest::Digest;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -56,7 +55,7 @@ struct Dependency<'a> {
     depends_on: Vec<&'a str>,
 }
 
-pub fn text(sbom: &Sbom) -> Result<String> {
+pub fn of(sbom: &Sbom) -> impl Serialize {
     let tool =
         json!({"type": "application", "name": "nodebake", "version": env!("CARGO_PKG_VERSION")});
     let completeness = if sbom.is_incomplete {
@@ -84,12 +83,11 @@ pub fn text(sbom: &Sbom) -> Result<String> {
     let mut dependencies = vec![dependency("image", &sbom.components)];
     let wholes = (sbom.components.iter()).filter(|component| !component.parts.is_empty());
     dependencies.extend(wholes.map(|whole| dependency(&whole.id, &whole.parts)));
-    let document = Document {
+    Document {
         head,
         components: sbom.all().map(written).collect(),
         dependencies,
-    };
-    Ok(serde_json::to_string_pretty(&document)? + "\n")
+    }
 }
 
 /// Makes a document describe the same disk in a file with this digest.

@@ -1,6 +1,5 @@
 //! The SBOM in SPDX 2.3.
 
-use anyhow::Result;
 use nodebake_core::digest::Digest;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -22,7 +21,7 @@ struct Document<'a> {
     relationships: Vec<Relationship>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Package<'a> {
     #[serde(rename = "SPDXID")]
@@ -64,13 +63,16 @@ struct Relationship {
     related_spdx_element: String,
 }
 
-pub fn text(sbom: &Sbom) -> Result<String> {
-    let image = Component {
-        kind: Kind::File,
-        name: sbom.name.to_owned(),
-        version: Some(sbom.version.clone()),
-        digest: Some(sbom.image_digest.clone()),
-        ..Component::default()
+pub fn of(sbom: &Sbom) -> impl Serialize {
+    let image = Package {
+        id: IMAGE.into(),
+        name: sbom.name,
+        version_info: Some(&sbom.version),
+        primary_package_purpose: Some("FILE"),
+        supplier: UNKNOWN,
+        download_location: UNKNOWN,
+        checksums: Some(checksums(&sbom.image_digest)),
+        ..Package::default()
     };
     let mut head = json!({
         "spdxVersion": "SPDX-2.3",
@@ -86,7 +88,7 @@ pub fn text(sbom: &Sbom) -> Result<String> {
     }
     let mut document = Document {
         head,
-        packages: vec![package(&image, IMAGE.into(), sbom.created)],
+        packages: vec![image],
         relationships: vec![relationship(DOCUMENT, "DESCRIBES", IMAGE)],
     };
     for component in &sbom.components {
@@ -95,7 +97,7 @@ pub fn text(sbom: &Sbom) -> Result<String> {
             document.add(part, &id, sbom.created);
         }
     }
-    Ok(serde_json::to_string_pretty(&document)? + "\n")
+    document
 }
 
 /// Makes a document describe the same disk in a file with this digest.
@@ -139,11 +141,12 @@ fn relationship(from: &str, kind: &'static str, to: &str) -> Relationship {
     }
 }
 
+fn checksums(digest: &Digest) -> Value {
+    let algorithm = digest.algorithm().to_uppercase();
+    json!([{"algorithm": algorithm, "checksumValue": digest.hex()}])
+}
+
 fn package<'a>(component: &'a Component, id: String, created: &str) -> Package<'a> {
-    let checksums = |digest: &Digest| {
-        let algorithm = digest.algorithm().to_uppercase();
-        json!([{"algorithm": algorithm, "checksumValue": digest.hex()}])
-    };
     let annotation = |(name, value): &(&str, String)| {
         json!({
             "annotationDate": created,
