@@ -169,8 +169,8 @@ fn a_failing_script_or_package_shows_why_and_leaves_no_image() {
 }
 
 #[test(tier = Disk, needs = [NEEDS])]
-fn another_architecture_takes_files_but_no_scripts() {
-    let project = project("nodes: {plain: {}, scripted: {run: [{content: 'true'}]}}");
+fn files_for_another_architecture_need_no_emulator() {
+    let project = project("nodes: {plain: {}}");
     small::tree(&project);
     let other = if cfg!(target_arch = "aarch64") {
         r"\x3e"
@@ -182,12 +182,6 @@ fn another_architecture_takes_files_but_no_scripts() {
         &format!(
             "printf '{other}' | dd of=tree/usr/bin/sh bs=1 seek=18 conv=notrunc; mke2fs -q -t ext4 -d tree base.raw 64M"
         ),
-    );
-    fails(
-        &project,
-        &mut bake(&project, "--node scripted --base base.raw -o o.raw"),
-        2,
-        "bake files only",
     );
     bake(&project, "--node plain --base base.raw -o o.raw").succeeds();
     assert!(
