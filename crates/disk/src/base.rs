@@ -20,12 +20,11 @@ use super::qemu_img::{self, Info};
 use super::qemu_nbd::ServedImage;
 use super::shipped;
 use super::signatures::{self, InputFormat, SIGNATURE_BYTES};
-use super::size::MAX_TIB;
+use super::size::{MAX_BYTES, MAX_TIB};
 use super::truncation;
 use super::window::{Fields, Window};
 
 const READABLE_BY_GROUP_OR_OTHERS: u32 = 0o044;
-const BYTES_PER_TIB: u64 = 1 << 40;
 
 pub struct Base {
     pub path: PathBuf,
@@ -80,7 +79,7 @@ impl Base {
         if base.format != InputFormat::Raw {
             base.describe(&head, allow_backing_file, cancellation)?;
         }
-        if base.size > MAX_TIB * BYTES_PER_TIB {
+        if base.size > MAX_BYTES {
             refuse!("{name} holds a disk that is larger than the limit of {MAX_TIB} TiB");
         }
         base.qcow2 = (base.format == InputFormat::Qcow2)

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nodebake_core::sparse;
 
 use super::device::BlockDevice;
+use super::size::MAX_BYTES;
 use super::working::{CLUSTER_BYTES, pieces};
 
 pub const ENTRIES_PER_TABLE: u64 = CLUSTER_BYTES / 8;
@@ -52,8 +53,8 @@ pub struct Qcow2 {
 }
 
 impl Qcow2 {
-    /// Returns `None` if the file has a backing file, an unusual cluster size, a feature flag or
-    /// any damage.
+    /// Returns `None` if the file has a backing file, an unusual cluster size, a feature flag, a
+    /// disk that is larger than the limit, or any damage.
     pub fn open(file: File) -> Option<Self> {
         let header = Header::read_plain(&file)?;
         let length = file.metadata().ok().filter(Metadata::is_file)?.len();
@@ -116,7 +117,7 @@ impl Header {
         ] = read_numbers(file, 0, 10)?.try_into().ok()?;
         let is_plain =
             backing == 0 && bits == u64::from(CLUSTER_BYTES.ilog2()) && crypt_and_tables >> 32 == 0;
-        if !is_plain || (version as u32 > 2 && features != 0) {
+        if !is_plain || (version as u32 > 2 && features != 0) || disk_size > MAX_BYTES {
             return None;
         }
         Some(Self {
@@ -240,5 +241,35 @@ impl BlockDevice for Qcow2 {
 
     fn format(&self) -> &'static str {
         "qcow2"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+    use std::process::Command;
+
+    use super::{MAX_BYTES, Qcow2};
+
+    #[test]
+    fn a_header_cannot_claim_a_disk_over_the_limit() {
+        const DISK_SIZE_AT: u64 = 24;
+        const L1_ENTRIES_AT: u64 = 36;
+        let image = tempfile::NamedTempFile::new().unwrap();
+        let mut create = Command::new("qemu-img");
+        create.args(["create", "-q", "-f", "qcow2"]);
+        create.arg(image.path()).arg(MAX_BYTES.to_string());
+        assert!(create.status().unwrap().success());
+        let size = || Qcow2::open(image.reopen().unwrap()).map(|opened| opened.size);
+        assert_eq!(size(), Some(MAX_BYTES));
+
+        let change = |at, bytes: &[u8]| image.as_file().write_all_at(bytes, at).unwrap();
+        change(DISK_SIZE_AT, &(MAX_BYTES + 512).to_be_bytes());
+        assert_eq!(size(), None);
+
+        // The table that this header describes would take 32 GiB.
+        change(DISK_SIZE_AT, &u64::MAX.to_be_bytes());
+        change(L1_ENTRIES_AT, &u32::MAX.to_be_bytes());
+        assert_eq!(size(), None);
     }
 }

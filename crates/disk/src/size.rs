@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 /// The largest disk, which is far above any node's. Some output formats have a lower limit.
 pub const MAX_TIB: u64 = 16;
+pub const MAX_BYTES: u64 = MAX_TIB << 40;
 const MIB_PER_TIB: u64 = 1 << 20;
 const BYTES_PER_MIB: u64 = 1 << 20;
 
