@@ -145,7 +145,7 @@ fn faults() -> [Fault; 5] {
                 "containerd",
                 "ExecStart=\nExecStart=/usr/bin/containerd --config /etc/fstab",
             ),
-            cause: "failed to load TOML",
+            cause: "failed to unmarshal TOML",
         },
         Fault {
             stage: "kubelet",
