@@ -159,6 +159,34 @@ impl Hasher {
     }
 }
 
+/// Computes the SHA-256 of the bytes that it passes on to another writer.
+pub struct HashingWriter<W> {
+    out: W,
+    hasher: Hasher,
+}
+
+impl<W> HashingWriter<W> {
+    pub fn new(out: W) -> Self {
+        let hasher = Hasher::default();
+        Self { out, hasher }
+    }
+
+    pub fn finish(self) -> (W, Digest) {
+        (self.out, self.hasher.finish())
+    }
+}
+
+impl<W: io::Write> io::Write for HashingWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.hasher.update(bytes);
+        self.out.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::Digest;

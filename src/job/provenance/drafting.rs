@@ -1,11 +1,9 @@
 //! Drafts the files beside one image.
 
-use std::fs::File;
-use std::io;
 use std::path::Path;
 
 use anyhow::Result;
-use nodebake_core::digest::{Digest, Hasher};
+use nodebake_core::digest::Digest;
 use nodebake_core::publish::Drafts;
 use serde::Serialize;
 
@@ -38,10 +36,8 @@ impl<'a> FilesBeside<'a> {
 
     pub fn add(&mut self, document: Document, content: &impl Serialize) -> Result<()> {
         let path = document.beside(self.image);
-        self.drafts.write_json(&path, content)?;
-        let mut hasher = Hasher::default();
-        io::copy(&mut File::open(self.drafts.path(&path))?, &mut hasher)?;
-        self.documents.push((file_name(&path), hasher.finish()));
+        let digest = self.drafts.write_json(&path, content)?;
+        self.documents.push((file_name(&path), digest));
         Ok(())
     }
 
@@ -49,6 +45,7 @@ impl<'a> FilesBeside<'a> {
     pub fn end_with(self, mut statement: Statement) -> Result<()> {
         statement.bind((&file_name(self.image), self.digest), &self.documents);
         let path = Document::Statement.beside(self.image);
-        self.drafts.write_json(&path, &statement)
+        self.drafts.write_json(&path, &statement)?;
+        Ok(())
     }
 }

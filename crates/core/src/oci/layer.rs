@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use crate::compress::{self, Codec};
-use crate::digest::{Digest, Hasher};
+use crate::digest::{Digest, HashingWriter};
 
 pub struct Layer {
     /// The layer as a gzipped tar.
@@ -18,11 +18,6 @@ pub struct Layer {
 /// Takes the bytes of a layer's tar.
 pub struct LayerWriter(HashingWriter<compress::Writer<HashingWriter<File>>>);
 
-struct HashingWriter<W> {
-    out: W,
-    hasher: Hasher,
-}
-
 impl LayerWriter {
     /// `file` must be empty.
     pub fn new(file: File) -> io::Result<Self> {
@@ -31,13 +26,13 @@ impl LayerWriter {
     }
 
     pub fn finish(self) -> io::Result<Layer> {
-        let unpacked = self.0;
-        let packed = unpacked.out.finish()?;
+        let (gzip, unpacked_digest) = self.0.finish();
+        let (file, digest) = gzip.finish()?.finish();
         Ok(Layer {
-            size: packed.out.metadata()?.len(),
-            file: packed.out,
-            digest: packed.hasher.finish(),
-            unpacked_digest: unpacked.hasher.finish(),
+            size: file.metadata()?.len(),
+            file,
+            digest,
+            unpacked_digest,
         })
     }
 }
@@ -49,23 +44,5 @@ impl Write for LayerWriter {
 
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
-    }
-}
-
-impl<W> HashingWriter<W> {
-    fn new(out: W) -> Self {
-        let hasher = Hasher::default();
-        Self { out, hasher }
-    }
-}
-
-impl<W: Write> Write for HashingWriter<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.hasher.update(bytes);
-        self.out.write_all(bytes).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
     }
 }

@@ -12,10 +12,13 @@ use rustix::io::Errno;
 use serde::Serialize;
 
 use super::directory::{self, check_directory};
-use super::file::{check_file, create_holding, rename_new, sync_directory};
+use super::file::{check_file, create_holding, create_with_mode, rename_new, sync_directory};
 use super::scratch::Scratch;
 use super::{keys, parent, unfinished};
+use crate::digest::{Digest, HashingWriter};
 use crate::report::Reporter;
+
+const PUBLIC_MODE: u32 = 0o644;
 
 /// A private directory in the outputs' folder, in which they are made.
 pub struct Drafts {
@@ -99,17 +102,19 @@ impl Drafts {
 
     /// Drafts a small file that everyone may read.
     pub fn write(&self, output: &Path, bytes: &[u8]) -> Result<()> {
-        create_holding(&self.path(output), bytes, 0o644).with_context(|| writing(output))
+        create_holding(&self.path(output), bytes, PUBLIC_MODE).with_context(|| writing(output))
     }
 
-    /// Drafts a JSON document, whose text is never held in memory as a whole.
-    pub fn write_json(&self, output: &Path, document: &impl Serialize) -> Result<()> {
-        self.write(output, b"")?;
-        let fill = || -> io::Result<()> {
-            let mut file = BufWriter::new(File::options().write(true).open(self.path(output))?);
-            serde_json::to_writer_pretty(&mut file, document)?;
-            writeln!(file)?;
-            file.flush()
+    /// Drafts a JSON document that everyone may read, and returns its digest. The text is never held in memory as a
+    /// whole.
+    pub fn write_json(&self, output: &Path, document: &impl Serialize) -> Result<Digest> {
+        let fill = || -> io::Result<Digest> {
+            let file = create_with_mode(&self.path(output), PUBLIC_MODE)?;
+            let mut writer = BufWriter::new(HashingWriter::new(file));
+            serde_json::to_writer_pretty(&mut writer, document)?;
+            writeln!(writer)?;
+            let (_, digest) = writer.into_inner()?.finish();
+            Ok(digest)
         };
         fill().with_context(|| writing(output))
     }

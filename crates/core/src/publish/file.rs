@@ -27,9 +27,14 @@ pub fn write_file(path: &Path, bytes: &[u8], mode: u32, force: bool) -> Result<(
 }
 
 pub(super) fn create_holding(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let mut file = create(path, true)?;
-    file.write_all(bytes)?;
-    file.set_permissions(Permissions::from_mode(mode))
+    create_with_mode(path, mode)?.write_all(bytes)
+}
+
+/// A new file that has this mode, whatever the umask is.
+pub(super) fn create_with_mode(path: &Path, mode: u32) -> io::Result<File> {
+    let file = create(path, true)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    Ok(file)
 }
 
 /// A new file that only its owner can read if it is `secret`, and that follows the umask if not.
