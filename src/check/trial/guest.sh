@@ -37,10 +37,11 @@ LIST
     return 1
 }
 
-# On a network with no way out, qemu's DHCP server names no router. Without a default route, a clone's kubelet does not
-# find its address, and the kernel refuses a connection before any rule can forward it.
+# On a network with no way out, qemu's DHCP server names no router. Without a default route, the kernel refuses a
+# connection to another subnet before any rule can forward it.
 hold_default_route() {
-    [ -n "$(ip route show default)" ] || ip route add default via "$gateway" dev "$device" onlink
+    [ -z "$(ip route show default)" ] || return 0
+    find_address "" >/dev/null && ip route add default via "$gateway" dev "$device" onlink
 }
 
 # Where a site's DHCP server would give the node its own address, it is added here.
@@ -57,11 +58,10 @@ print_address() { hold_address && find_address "$address" && echo "$found"; }
 network() {
     command -v ip >/dev/null || { echo "the image does not have the ip command; install iproute2" && return 1; }
     retry print_address
-    if [ "$is_static" = false ]; then find_address "" >/dev/null && hold_default_route; fi
-    # A network manager that starts again removes the addresses that it does not know.
-    if [ "$is_static" = false ] && [ -n "$address" ]; then
-        while sleep 5; do hold_address; done >/dev/null 2>&1 &
-    fi
+    [ "$is_static" = false ] || return 0
+    hold_default_route
+    # A network manager that starts again removes the addresses and routes that it does not know.
+    while sleep 5; do hold_address && hold_default_route; done >/dev/null 2>&1 &
 }
 
 # qemu's gateway hears the whole segment, and resets each connection that it does not know, in the peer's name.
