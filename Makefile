@@ -119,7 +119,7 @@ test-release:
 
 test-delivery:
 	$(SETUP)
-	$(SETUP) buildah cloud kubeadm seeds site
+	$(SETUP) buildah cloud guarded kubeadm seeds site
 	TIER=delivery $(SLOW)
 
 test-rollout:

@@ -1,5 +1,6 @@
 //! Every test is run by a make target, and one that cannot run never counts as passed.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 use std::{env, fs};
 
@@ -7,29 +8,90 @@ use clap::ValueEnum;
 use walkdir::WalkDir;
 
 use crate::cli::assert_has;
-use crate::support::{Project, Run, Tier, repository, runner};
+use crate::support::{Need, Project, Run, Tier, repository, runner};
 use crate::versions::judge;
 
-#[test]
+fn target_of(tier: Tier) -> String {
+    match tier {
+        Tier::Quick => "test".to_owned(),
+        _ => format!("test-{tier}"),
+    }
+}
+
+/// The commands that make runs for a target.
+fn commands_of(target: &str) -> String {
+    let mut make = Command::new("make");
+    make.args(["--dry-run", target]).current_dir(repository(""));
+    make.env_remove("MAKEFLAGS").succeeds()
+}
+
+#[test(needs = [Tool("make")])]
 fn each_tier_has_tests_and_a_make_target() {
-    let makefile = fs::read_to_string(repository("Makefile")).unwrap();
     for &tier in Tier::value_variants() {
-        let (target, command) = match tier {
-            Tier::Quick => ("test:".to_owned(), "cargo test --locked"),
-            _ => (format!("test-{tier}:"), "$(SLOW)"),
-        };
-        let expected = format!("\tTIER={tier} {command}");
-        let mut recipe = makefile
-            .lines()
-            .skip_while(|line| !line.starts_with(&target))
-            .take_while(|line| !line.is_empty());
-        assert!(
-            recipe.any(|line| line == expected),
-            "the Makefile has no `{target}` with the line {expected:?}"
-        );
+        let expected = format!("TIER={tier} cargo test --locked");
+        assert_has(&commands_of(&target_of(tier)), &[&expected]);
         let has_tests = runner::tests().iter().any(|test| test.tier == tier);
         assert!(has_tests, "no test is in the tier {tier}");
     }
+}
+
+/// The script of each part of the lab, by the part's name.
+fn lab_parts() -> BTreeMap<String, String> {
+    let mut parts = BTreeMap::new();
+    for entry in fs::read_dir(repository("tests/lab/parts")).unwrap() {
+        let path = entry.unwrap().path();
+        let name = path.file_stem().unwrap().to_string_lossy().into_owned();
+        parts.insert(name, fs::read_to_string(&path).unwrap());
+    }
+    parts
+}
+
+/// The parts that a target sets up, with those that they need in turn.
+fn parts_of(target: &str, parts: &BTreeMap<String, String>) -> BTreeSet<String> {
+    let commands = commands_of(target);
+    let mut pending: Vec<&str> = Vec::new();
+    for line in commands.lines() {
+        match line.strip_prefix("tests/lab/setup.sh") {
+            Some("") => {
+                let by_default = parts
+                    .iter()
+                    .filter(|(_, script)| !script.contains("# On request."));
+                pending.extend(by_default.map(|(name, _)| name.as_str()));
+            }
+            Some(names) => pending.extend(names.split_whitespace()),
+            None => {}
+        }
+    }
+    let mut set_up = BTreeSet::new();
+    while let Some(name) = pending.pop() {
+        if set_up.insert(name.to_owned()) {
+            let lines = parts[name].lines();
+            let needed = lines.filter_map(|line| line.strip_prefix("need "));
+            pending.extend(needed.flat_map(str::split_whitespace));
+        }
+    }
+    set_up
+}
+
+/// A lab that other targets have filled would hide a part that this one forgets.
+#[test(needs = [Tool("make")])]
+fn each_target_sets_up_the_lab_entries_that_its_tests_need() {
+    let parts = lab_parts();
+    let mut forgotten = BTreeSet::new();
+    for &tier in Tier::value_variants() {
+        let target = target_of(tier);
+        let set_up = parts_of(&target, &parts);
+        let tests = runner::tests().into_iter().filter(|test| test.tier == tier);
+        for entry in tests.flat_map(|test| Need::All(test.needs).lab_entries()) {
+            let makes_entry = format!("entry {entry} ");
+            for (name, script) in &parts {
+                if script.contains(&makes_entry) && !set_up.contains(name) {
+                    forgotten.insert(format!("`make {target}` lacks the part {name}"));
+                }
+            }
+        }
+    }
+    assert!(forgotten.is_empty(), "{forgotten:#?}");
 }
 
 /// The targets run only this binary, so an ignored unit test would never run.

@@ -41,6 +41,17 @@ impl Need {
             Self::All(needs) | Self::FullRun(needs) => needs.iter().find_map(|need| need.missing()),
         }
     }
+
+    /// The paths that this need names with [`Need::Lab`].
+    pub fn lab_entries(self) -> Vec<&'static str> {
+        match self {
+            Self::Root | Self::Tool(_) | Self::Minors(_) => Vec::new(),
+            Self::Lab(entry) => vec![entry],
+            Self::All(needs) | Self::FullRun(needs) => {
+                needs.iter().flat_map(|need| need.lab_entries()).collect()
+            }
+        }
+    }
 }
 
 fn missing_from_lab(entry: &str) -> Option<String> {
