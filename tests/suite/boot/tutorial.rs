@@ -120,8 +120,8 @@ fn boot_in_containers<'a>(site: &'a TestNetwork, project: &Project) -> Vec<Conta
     nodes.keys().map(boot).collect()
 }
 
-/// Runs only the page's bakes, on the page's specs. Each stops before its appliance.
-fn rehearse_bakes() {
+/// Runs only the page's `doctor` and its bakes, on the page's specs. Each bake stops before its appliance.
+fn rehearse() {
     let project = Project::empty();
     symlink(lab::base("qcow2"), project.path(BASE)).unwrap();
     let mut bakes = 0;
@@ -132,6 +132,9 @@ fn rehearse_bakes() {
             }
             Instruction::Save { name, text } if name.ends_with(SPEC) => {
                 project.write(&name, for_the_lab(&text).to_string());
+            }
+            Instruction::Run { script, shown } if script.starts_with("nodebake doctor") => {
+                assert_as_shown(&script, &project.ok(&["doctor"]), &shown);
             }
             Instruction::Run { script, .. } if script.starts_with("nodebake bake") => {
                 let args: Vec<_> = script.split_whitespace().skip(1).collect();
@@ -149,7 +152,7 @@ fn rehearse_bakes() {
 ])]
 fn leads_to_a_pod_on_three_nodes() {
     if rehearsal::is_on() {
-        rehearse_bakes();
+        rehearse();
     }
     let project = Project::empty();
     fs::create_dir(project.path("bin")).unwrap();
