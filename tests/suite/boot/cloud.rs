@@ -137,11 +137,13 @@ fn two_proxmox_clones_form_a_cluster_pass_goss_and_share_no_identity() {
     let show = "#!/bin/sh\ncd /etc; cat machine-id ssh/ssh_host_ed25519_key.pub iscsi/initiatorname.iscsi nvme/hostid nvme/hostnqn\n";
     project.write("identity.sh", show);
     let words = "capi.qcow2 capi.qcow2 --run identity.sh --run goss.sh --timeout 45m";
-    Trial::passes(
-        &project,
-        words,
-        &["-2  kubeadm", "-2  pod-network", "-2  agent"],
-    );
+    let expected = [
+        "-2  kubeadm",
+        "-2  service",
+        "-2  agent",
+        "not tried: capi-2 pod-network, as under kubeadm, `bridge` has no routes between nodes",
+    ];
+    Trial::passes(&project, words, &expected);
     let logs = |ending: &str| -> Vec<String> {
         std::fs::read_dir(project.path("logs"))
             .unwrap()
