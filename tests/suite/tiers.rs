@@ -28,8 +28,16 @@ fn commands_of(target: &str) -> String {
 #[test(needs = [Tool("make")])]
 fn each_tier_has_tests_and_a_make_target() {
     for &tier in Tier::value_variants() {
-        let expected = format!("TIER={tier} cargo test --locked");
-        assert_has(&commands_of(&target_of(tier)), &[&expected]);
+        let command = match tier {
+            Tier::Quick => "cargo test --locked",
+            _ => "cargo test --locked --test suite -- --test-threads=1",
+        };
+        let expected = format!("TIER={tier} {command}");
+        let target = target_of(tier);
+        assert!(
+            commands_of(&target).lines().any(|line| line == expected),
+            "`make {target}` does not run {expected:?}"
+        );
         let has_tests = runner::tests().iter().any(|test| test.tier == tier);
         assert!(has_tests, "no test is in the tier {tier}");
     }
